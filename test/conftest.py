@@ -12,16 +12,16 @@ if not os.environ.get("SHARDWRIGHT_TEST_INSTALLED"):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [source, os.environ.get("PYTHONPATH")]))
 
 os.environ.pop("SHARDWRIGHT", None)
+os.environ.pop("SHARDWRIGHT_AUDIT", None)
 os.environ.setdefault("SHARDWRIGHT_STRICT", "1")
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 
-_SUITES_OF_THE_WHOLE_PRODUCT = ("integration", "report")
+_SUITES_OF_THE_WHOLE_PRODUCT = ("fuzz", "integration", "report")
 
 
 @pytest.fixture(autouse=True)
 def rewrites_are_kept(request, monkeypatch):
-    """A test of a rewrite must not pass because `sw.jit` went back to the original."""
+    """A test of a rewrite must not pass because the audit went back to the original."""
     if request.path.parent.name not in _SUITES_OF_THE_WHOLE_PRODUCT:
-        target = "shardwright.integration.restoring.lighter_executable"
-        monkeypatch.setattr(target, lambda rewritten, *_: (rewritten, None))
+        monkeypatch.setenv("SHARDWRIGHT_AUDIT", "0")

@@ -1,6 +1,6 @@
 """Moving values as integers, so that adding zeros to them changes no bit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Type, Value, ir
@@ -15,12 +15,23 @@ def bitcast(builder: Builder, x: Value, element: Type) -> Value:
 
 def on_bits(builder: Builder, x: Value, move: Callable[[Value], Value]) -> Value:
     """`move(x)`, applied to the bits of `x`, or to those of both parts of a complex number."""
-    element = element_type(x)
+    return all_on_bits(builder, [x], lambda bits: move(bits[0]))
+
+
+def all_on_bits(
+    builder: Builder, arrays: Sequence[Value], move: Callable[[Sequence[Value]], Value]
+) -> Value:
+    """`on_bits` for several arrays of one element type."""
+    element = element_type(arrays[0])
     if isinstance(element, ir.ComplexType):
-        half = tensor(shape(x), element.element_type)
-        parts = [on_bits(builder, builder.hlo(name, [x], half), move) for name in ("real", "imag")]
+        halves = (
+            [builder.hlo(name, [x], tensor(shape(x), element.element_type)) for x in arrays]
+            for name in ("real", "imag")
+        )
+        parts = [all_on_bits(builder, half, move) for half in halves]
         return builder.hlo("complex", parts, tensor(shape(parts[0]), element))
     require(element.width >= 8 or element.width == 1, "its elements are narrower than a byte")
     if isinstance(element, ir.IntegerType):
-        return move(x)
-    return bitcast(builder, move(bitcast(builder, x, scalar_type(f"ui{element.width}"))), element)
+        return move(arrays)
+    word = scalar_type(f"ui{element.width}")
+    return bitcast(builder, move([bitcast(builder, x, word) for x in arrays]), element)

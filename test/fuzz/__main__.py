@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fuzz.case import Case
-from fuzz.judge import BASELINE, DEEP_HALO, MORE_BYTES, RESTORED
+from fuzz.judge import AVOIDED, BASELINE, DEEP_HALO, MORE_BYTES, RESCUED, RESTORED
 from fuzz.search import search
 from fuzz.worker import Worker, use_virtual_devices
 
@@ -21,9 +21,11 @@ _SHRUNK_PER_KIND = 5
 _LABELS = {
     BASELINE: "not judged: JAX or stock XLA fails",
     "rewritten": "rewritten, no fault",
-    RESTORED: "more bytes than stock from the pipeline alone; the check restores the original",
+    RESTORED: "undone by the audit: right results, but more bytes than stock",
+    AVOIDED: "undone by the audit: XLA would abort, fail or lose the sign of a zero",
+    RESCUED: "rewritten, no fault, where stock XLA fails",
     DEEP_HALO: "more bytes than stock, kept under the deep-halo exception",
-    MORE_BYTES: "fault: more bytes than stock even after the check",
+    MORE_BYTES: "fault: more bytes than stock",
 }
 
 
@@ -64,7 +66,7 @@ def campaign(options):
                     shrunk[found.fault[1].outcome] += 1
                     save(options.save, *found.fault)
                 for source, verdict in found.verdicts.items():
-                    if verdict.outcome in (BASELINE, RESTORED, *common):
+                    if verdict.outcome in (BASELINE, RESTORED, AVOIDED, *common):
                         save(options.save / "unshrunk", source, verdict)
                 print(f"{len(verdicts)} of {options.programs}", file=sys.stderr)
 
@@ -80,14 +82,16 @@ def summarize(verdicts):
         print(f"{count:6} {name}")
     changed = sum(v.outcome not in ("unchanged", BASELINE) for v in verdicts)
     print(f"{len(verdicts)} distinct programs, of which the pipeline changed {changed}:")
-    counts = Counter(dict.fromkeys((RESTORED, DEEP_HALO, MORE_BYTES), 0))
+    counts = Counter(dict.fromkeys((RESTORED, AVOIDED, DEEP_HALO, MORE_BYTES), 0))
     counts.update(v.outcome for v in verdicts)
     for outcome, count in counts.most_common():
         print(f"{count:6} {_LABELS.get(outcome, outcome)}")
     ours, stock = zip(*(v.bytes for v in verdicts), (0, 0), strict=True)
     excess = max(a - b for a, b in zip(ours, stock, strict=True))
-    print(f"Before the check, they move {sum(ours):,} bytes, and stock {sum(stock):,}.")
-    print(f"Largest excess: {excess:,} bytes.")
+    print(f"Before the audit, they move {sum(ours):,} bytes, and stock {sum(stock):,}.")
+    kept = sum(v.bytes[v.outcome == RESTORED] for v in verdicts)
+    print(f"After it, they move {kept:,}.")
+    print(f"Largest excess before it: {excess:,} bytes.")
 
 
 def replay(options):

@@ -1,13 +1,16 @@
 """Deciding whether the pipeline did right by one case."""
 
+import functools
 import traceback
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fuzz.case import Case
-from shardwright.analysis.traffic import Ruling, decide
+from shardwright.analysis.traffic import Decision, Ruling
 from shardwright.ir.modules import module_text, parse_module
+from shardwright.rewrite.audit import MOVE_BITS, audit_stored
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.presets import PRESETS
 from shardwright.rewrite.run import Run
@@ -17,28 +20,31 @@ from support.execute import Executable
 BASELINE = "baseline"
 """The stage that runs only JAX and XLA. A case that fails there says nothing about the pipeline."""
 MORE_BYTES = "more bytes"
-"""A fault: more than stock, even after the check that `sw.jit` makes."""
+"""A fault: what the audit lets through moves more than stock."""
 RESTORED = "restored"
-"""The pipeline alone moves more bytes than stock, so that check goes back to the original."""
+"""The passes alone give right results in more bytes than stock, so the audit undoes them."""
+AVOIDED = "avoided"
+"""XLA would go wrong on what the passes give, so the audit undoes them."""
 DEEP_HALO = "deep halo"
-"""More bytes than stock, which that check accepts for at most half the messages."""
-_EXCUSES = {Ruling.RESTORE: RESTORED, Ruling.DEEP_HALO: DEEP_HALO}
+"""More bytes than stock, which the audit accepts for at most half the messages."""
+RESCUED = "rescued"
+"""Stock XLA fails on the original, and the rewritten program gives right results."""
+_NO_FAULTS = ("unchanged", "rewritten", RESTORED, AVOIDED, DEEP_HALO, RESCUED, BASELINE)
 _SECOND_RUN = "second run: "
 
 
 @dataclass
 class Verdict:
     outcome: str
-    """One of "unchanged", "rewritten", RESTORED, DEEP_HALO and BASELINE, or the kind of fault."""
+    """One of `_NO_FAULTS`, or the kind of fault."""
     detail: str = ""
     fired: list[str] = field(default_factory=list)
     bytes: tuple[int, int] = (0, 0)
-    """What the pipeline's own result and the stock program move."""
+    """What the passes' own result and the stock program move."""
 
     @property
     def is_fault(self):
-        outcome = self.outcome.removeprefix(_SECOND_RUN)
-        return outcome not in ("unchanged", "rewritten", RESTORED, DEEP_HALO, BASELINE)
+        return self.outcome not in _NO_FAULTS
 
 
 def failure_in(stage, detail):
@@ -66,43 +72,91 @@ def _judge(case, pipeline, enter):
     enter(BASELINE)
     original = module_text(parse_module(case.lower(sharded=True)))
     enter("the pipeline")
-    once, fired = _rewrite(original, pipeline)
-    if once == original:
+    once = _rewrite(original, pipeline)
+    if once.text == original:
         return Verdict("unchanged")
-    twice, _ = _rewrite(once, pipeline)
-
-    enter(BASELINE)
-    want = Executable(case.lower(sharded=False), quick=True)(*case.arguments)
-    stock = Executable(original, quick=True)
-    allowed = census(stock.as_text())
-    verdict = Verdict("rewritten", fired=fired)
-    for prefix, text in [("", once)] + [(_SECOND_RUN, twice)] * (twice != once):
-        enter("XLA")
-        ours = Executable(text, quick=True)
-        if wrong := _difference(got := ours(*case.arguments), want, case.tolerance):
-            enter(BASELINE)
-            if also := _difference(stock(*case.arguments), want, case.tolerance / 4):
-                return Verdict(BASELINE, f"stock XLA differs from unsharded too: {also}")
-            equal = all(map(_equal_as_numbers, got, want))
-            kind = "wrong sign of zero" if equal else "wrong values"
-            return Verdict(prefix + kind, wrong, fired)
-        moved = census(ours.as_text())
-        if not prefix:
-            verdict.bytes = moved.bytes, allowed.bytes
-        # A pipeline that is not a preset makes no promise about traffic.
-        if moved.bytes > allowed.bytes and pipeline in PRESETS and not verdict.is_fault:
-            ruling = decide(parse_module(original), ours.as_text, stock.as_text).ruling
-            if verdict.outcome == "rewritten" or ruling not in _EXCUSES:
-                verdict.outcome = prefix + _EXCUSES.get(ruling, MORE_BYTES)
-                verdict.detail = f"messages / bytes: {moved}, stock {allowed}"
+    trial = _Trial(case, original, enter, pipeline in PRESETS)
+    verdict = trial.judge(once)
+    if verdict.outcome in ("rewritten", DEEP_HALO):
+        enter("the pipeline")
+        twice = _rewrite(once.text, pipeline)
+        if twice.text != once.text:
+            again = trial.judge(twice, is_second=True)
+            if again.is_fault:
+                return replace(again, outcome=_SECOND_RUN + again.outcome)
     return verdict
 
 
+@dataclass
+class _Rewritten:
+    text: str
+    """What the passes gave, even if the audit then undid it."""
+    fired: list[str]
+    audit: Decision
+
+
 def _rewrite(text, pipeline):
-    """Parsing the output again shows that it verifies."""
-    run = Run(parse_module(text), "cpu")
+    """As `sw.transform` does. Parsing the output again shows that it verifies."""
+    run, audit = Run(parse_module(text), "cpu"), Decision(Ruling.UNMEASURED)
     run_pipeline(run, pipeline)
-    return module_text(parse_module(module_text(run.module))), sorted(+run.statistics)
+    result = module_text(run.module)
+    if pipeline in PRESETS:
+        audit = audit_stored(run, parse_module(text))
+        if not run.dropped:
+            result = module_text(run.module)
+        elif run.statistics[MOVE_BITS]:  # `result` is the version that needed mending
+            audit = replace(audit, ruling=Ruling.LOSES_SIGNS)
+    return _Rewritten(module_text(parse_module(result)), sorted(+run.statistics), audit)
+
+
+@dataclass
+class _Trial:
+    """Runs rewritten versions of a case. It counts their bytes itself, and trusts no audit."""
+
+    case: Case
+    original: str
+    enter: Callable
+    promises_traffic: bool
+
+    @functools.cached_property
+    def want(self):
+        self.enter(BASELINE)
+        return Executable(self.case.lower(sharded=False), quick=True)(*self.case.arguments)
+
+    @functools.cached_property
+    def stock(self):
+        self.enter(BASELINE)
+        return Executable(self.original, quick=True)
+
+    def judge(self, rewritten, is_second=False):
+        ruling, reason = rewritten.audit.ruling, rewritten.audit.reason
+        verdict = functools.partial(Verdict, fired=rewritten.fired)
+        if ruling in (Ruling.FAULT, Ruling.LOSES_SIGNS):
+            return verdict("failure in XLA" if "rejects" in reason else AVOIDED, reason)
+        want, has_stock = self.want, ruling is not Ruling.ORIGINAL_FAILS
+        allowed = census(self.stock.as_text()) if has_stock else None
+        self.enter("XLA" if has_stock else BASELINE)
+        ours = Executable(rewritten.text, quick=True)
+        if wrong := _difference(got := ours(*self.case.arguments), want, self.case.tolerance):
+            equal = all(map(_equal_as_numbers, got, want))
+            if has_stock or equal:
+                self.enter(BASELINE)
+                theirs = self.stock(*self.case.arguments)
+                if also := _difference(theirs, want, self.case.tolerance / 4):
+                    return Verdict(BASELINE, f"stock XLA differs from unsharded too: {also}")
+            return verdict("wrong sign of zero" if equal else "wrong values", wrong)
+        if not has_stock:
+            return verdict(RESCUED, reason)
+
+        moved, outcome = census(ours.as_text()), "rewritten"
+        if ruling is Ruling.RESTORE:
+            is_needed = is_second or moved.bytes > allowed.bytes
+            outcome = RESTORED if is_needed else "restored without need"
+        elif moved.bytes > allowed.bytes and self.promises_traffic:
+            halves = 2 * moved.messages <= allowed.messages
+            outcome = DEEP_HALO if halves and 8 * moved.bytes <= 9 * allowed.bytes else MORE_BYTES
+        detail = f"messages / bytes: {moved}, stock {allowed}"
+        return verdict(outcome, detail, bytes=(moved.bytes, allowed.bytes))
 
 
 def _equal_as_numbers(a, b):

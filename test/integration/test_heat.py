@@ -87,7 +87,7 @@ def test_a_symbolic_export_is_rewritten_once_its_shapes_are_known(grid):
 def test_the_persistent_cache_keeps_stock_and_rewritten_apart(grid, persistent_cache, given_to_xla):
     seen = [traffic(jit(lambda u: heat(u)), grid) for jit in (jax.jit, sw.jit) * 2]
     assert seen[1] == seen[3] == HALO != seen[0] == seen[2]
-    assert len(given_to_xla) == 3  # at this size, `sw.jit` measures the original too
+    assert len(given_to_xla) == 2
 
 
 def test_compiling_from_several_threads(grid):

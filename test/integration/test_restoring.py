@@ -108,7 +108,7 @@ def test_reports_show_the_original_and_say_why(arguments):
 def test_a_deep_halo_keeps_its_corners(given_to_xla):
     u = grid_of(64, 128)
     assert traffic(sw.jit(lambda u: smooth(smooth(u))), u) == (3, 1040)
-    assert len(given_to_xla) == 2
+    assert len(given_to_xla) == 1
     assert traffic(jax.jit(lambda u: smooth(smooth(u))), u) == (8, 1024)
 
 

@@ -32,28 +32,42 @@ def is_worth_corners(ours: _Totals, stock: _Totals) -> bool:
 
 class Ruling(enum.Enum):
     UNMEASURED = enum.auto()
-    """The program is long or its traffic is thin, so the original was not compiled."""
+    """The original was not compiled, or could not be."""
     NO_MORE_BYTES = enum.auto()
     DEEP_HALO = enum.auto()
     """More bytes, but `is_worth_corners`."""
     RESTORE = enum.auto()
+    """More bytes."""
+    FAULT = enum.auto()
+    """XLA would fail on the rewritten program, and not on the original."""
+    LOSES_SIGNS = enum.auto()
+    """It would turn -0.0 into 0.0 where the original does not."""
+    ORIGINAL_FAILS = enum.auto()
+
+    @property
+    def restores(self) -> bool:
+        return self in (Ruling.RESTORE, Ruling.FAULT, Ruling.LOSES_SIGNS)
 
 
 @dataclass(frozen=True)
 class Decision:
     ruling: Ruling
     reason: str = ""
-    """Why the original is restored."""
+    """Why the original is restored, or why nothing was measured."""
 
 
 def decide(original: Module, our_hlo: Callable[[], str], stock_hlo: Callable[[], str]) -> Decision:
-    """The compiled texts are asked for only when they are needed."""
-    if _length(original) > _MOST_OPERATIONS:
+    """Where compiling is dear: a long program, or one with thin traffic, is not measured."""
+    if is_long(original):
         return Decision(Ruling.UNMEASURED)
     program = parse_hlo(our_hlo())
     if _is_thin(program):
         return Decision(Ruling.UNMEASURED)
-    ours, stock = _measure(program), _measure(parse_hlo(stock_hlo()))
+    return weigh(program, parse_hlo(stock_hlo()))
+
+
+def weigh(rewritten: Program, original: Program) -> Decision:
+    ours, stock = _measure(rewritten), _measure(original)
     if ours.bytes <= stock.bytes:
         return Decision(Ruling.NO_MORE_BYTES)
     added = (ours.kind_messages - stock.kind_messages) + (ours.kind_bytes - stock.kind_bytes)
@@ -92,8 +106,8 @@ def _is_thin(program: Program) -> bool:
     return sum(exchange.bytes for exchange in find_exchanges(program)) <= _THIN_SHARE * block
 
 
-def _length(module: Module) -> int:
-    """The number of operations once calls are inlined, as XLA does."""
+def is_long(module: Module) -> bool:
+    """By the number of operations once calls are inlined, as XLA does."""
     known = functions(module)
 
     @functools.cache
@@ -103,4 +117,4 @@ def _length(module: Module) -> int:
             for op in walk(known[name])
         )
 
-    return max(map(length, known), default=0)
+    return max(map(length, known), default=0) > _MOST_OPERATIONS

@@ -26,11 +26,12 @@ from shardwright.ir.diagnostics import (
 )
 from shardwright.ir.files import decode_text, read_file, write_file
 from shardwright.ir.formats import Format, format_of
-from shardwright.ir.modules import module_bytecode
+from shardwright.ir.modules import clone_module, module_bytecode
+from shardwright.rewrite.audit import audit_stored
 from shardwright.rewrite.availability import builds, explain_missing, find
 from shardwright.rewrite.inputs import read_program, verify_module
-from shardwright.rewrite.pipeline import run_pipeline
-from shardwright.rewrite.presets import IF_PROFITABLE
+from shardwright.rewrite.pipeline import run_pipeline, shortest_name
+from shardwright.rewrite.presets import IF_PROFITABLE, PRESETS
 from shardwright.rewrite.providers import Kind
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.run import Run
@@ -60,6 +61,7 @@ class _Invocation:
         self.arguments = arguments
         self.name = "<stdin>" if arguments.input == "-" else arguments.input
         self.pipeline = chosen_pipeline(arguments)
+        self.is_audited = bool(self.pipeline.stages) and shortest_name(self.pipeline) in PRESETS
         self.monitor = Monitor(arguments)
         self.heard_from: set[str] = set()
         self.failed = False
@@ -124,9 +126,13 @@ class _Invocation:
         with self.monitor.timed("Parser"):
             module = read_program(part if part.strip() else _EMPTY, self.name, wary=True).module
         run = Run(module, arguments.platform, explain=bool(arguments.why_not))
+        original = clone_module(module) if self.is_audited else None
         with collecting_diagnostics(module.context) as reported:
             try:
                 run_pipeline(run, self.pipeline, self.monitor.around_pass)
+                if original is not None:
+                    with self.monitor.timed("Audit"):
+                        audit_stored(run, original)
             finally:
                 diagnostics += [*dict.fromkeys(reported), *self._remarks(run)]
         with self.monitor.timed("Output"):

@@ -71,10 +71,10 @@ def _job(exported: Any, module: Module, pipeline: str, platform: str | None) -> 
 
 
 def _rewritten_artifact(exported: Any, job: Job) -> bytes:
-    original, rewritten = bytes(exported.mlir_module_serialized), job.run_for_xla().module
-    if module_text(rewritten) == module_text(job.module):
+    original, run = bytes(exported.mlir_module_serialized), job.audited(job.run_for_xla())
+    if run.dropped or module_text(run.module) == module_text(job.module):
         return original
-    return artifact_of(rewritten, artifact_version(original))
+    return artifact_of(run.module, artifact_version(original))
 
 
 def _refined(module: Module) -> Module:

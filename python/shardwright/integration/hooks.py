@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from shardwright.errors import Error
+from shardwright.errors import Error, PassError
 from shardwright.integration import failures, marks, private
 from shardwright.integration.pipelines import checked_pipeline
 from shardwright.ir.mlir import Module
@@ -98,18 +98,18 @@ def _compile_module(
     pipeline = seen.pipeline or marks.requested_pipeline(module) or _unmarked_pipeline
     seen.pipeline, seen.module = pipeline, module
 
-    def compile_original() -> Any:
-        return compile_(backend, module, devices, *args, **kw)
+    def compile_this(chosen: Module) -> Any:
+        return compile_(backend, chosen, devices, *args, **kw)
 
     if pipeline is None or pipeline == "none":
-        return compile_original()
+        return compile_this(module)
     if devices.size == 1 and pipeline in PRESETS and observer is None:
-        return compile_original()
+        return compile_this(module)
     if devices.size > 1 and not getattr(jax.config, "jax_use_shardy_partitioner", True):
         failures.warn_shardy_is_off()
-        return compile_original()
+        return compile_this(module)
 
-    from shardwright.integration.restoring import lighter_executable
+    from shardwright.integration.restoring import better_executable
     from shardwright.integration.rewriting import Job
 
     job = Job(module, pipeline, backend.platform, _constants.get())
@@ -117,18 +117,22 @@ def _compile_module(
         run = job.run_for_xla(explain=observer is not None)
     except Exception as error:
         failures.report_failure(error, job)
-        return compile_original()
+        return compile_this(module)
     try:
-        executable = compile_(backend, run.module, devices, *args, **kw)
+        if pipeline in PRESETS and run.gains:
+            options = args[0] if args else kw["compile_options"]
+            executable, seen.dropped = better_executable(run, module, compile_this, options)
+        else:
+            executable = compile_this(run.module)
     except jax.errors.JaxRuntimeError as error:
         rejection = Error(f"XLA rejected the result of the pipeline '{pipeline}': {error}")
+    except PassError as error:
+        rejection = error
     else:
-        if pipeline in PRESETS and run.gains:
-            executable, seen.dropped = lighter_executable(executable, module, compile_original)
         if not seen.dropped:
             seen.module, seen.run = run.module, run
         return executable
-    executable = compile_original()  # If this raises too, the fault is not ours.
+    executable = compile_this(module)  # If this raises too, the fault is not ours.
     failures.report_failure(rejection, job)
     return executable
 

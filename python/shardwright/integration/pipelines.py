@@ -13,7 +13,6 @@ def checked_pipeline(pipeline: PipelineChoice) -> str:
     if isinstance(pipeline, str) and pipeline in PRESETS:
         return pipeline
 
-    from shardwright.rewrite.pipeline import resolve_pipeline  # loads every pass
+    from shardwright.rewrite.pipeline import shortest_name  # loads every pass
 
-    text = str(resolve_pipeline(pipeline))
-    return next((name for name in PRESETS if str(resolve_pipeline(name)) == text), text)
+    return shortest_name(pipeline)

@@ -47,7 +47,9 @@ class _Name(NamedTuple):
 
 _PXLA, _EXPORT = "jax._src.interpreters.pxla", "jax._src.export._export"
 _COMPILE_MODULE = _Name(
-    "jax._src.compiler", "compile_or_get_cached", ("backend", "computation", "devices")
+    "jax._src.compiler",
+    "compile_or_get_cached",
+    ("backend", "computation", "devices", "compile_options"),
 )
 _LOWERING = _Name(_PXLA, "MeshComputation", others=("hlo", "const_args"))
 _COMPILE_LOWERING = _Name(_PXLA, "MeshComputation.compile", ("self",))
@@ -84,7 +86,7 @@ def _wrap(name: _Name, wrapper: Wrapper) -> None:
 
 
 def wrap_module_compilation(wrapper: Wrapper) -> None:
-    """Wrap `(backend, module, devices, ...)`: shapes are refined, the disk cache is yet to come."""
+    """Wrap `(backend, module, devices, options, ...)`, after shape refinement, before the cache."""
     _wrap(_COMPILE_MODULE, wrapper)
 
 

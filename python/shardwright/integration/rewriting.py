@@ -1,6 +1,5 @@
 """Running a pipeline on a private copy of a module that belongs to JAX or to the user."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,12 +11,10 @@ from shardwright.ir.mlir import Context, Module, ir
 from shardwright.ir.modules import module_bytecode, module_text, new_context
 from shardwright.ir.sharding import read_meshes
 from shardwright.passes.enzyme.compilable import make_compilable
-from shardwright.rewrite.pipeline import run_pipeline
+from shardwright.rewrite.audit import audit_stored
+from shardwright.rewrite.pipeline import ONE_AT_A_TIME, run_pipeline
 from shardwright.rewrite.presets import PRESETS
 from shardwright.rewrite.run import Run
-
-# Passes load on first use and may keep caches. Being Python, they gain nothing from threads.
-_ONE_AT_A_TIME = threading.RLock()
 
 
 def copy_module(module: Module, context: Context | None = None) -> Module:
@@ -45,8 +42,7 @@ class Job:
             return run
         has_tables = embed_index_tables(run.module, self.constants)
         before = module_text(run.module) if has_tables else None
-        with _ONE_AT_A_TIME:
-            run_pipeline(run, self.pipeline)
+        run_pipeline(run, self.pipeline)
         if has_tables and module_text(run.module) == before:
             run.changed()
             run.module = copy_module(self.module)
@@ -56,8 +52,14 @@ class Job:
         """`run`, without what a user's own pipeline may leave that would crash XLA."""
         run = self.run(explain)
         if self.pipeline not in PRESETS:
-            with _ONE_AT_A_TIME:
+            with ONE_AT_A_TIME:
                 make_compilable(run)
+        return run
+
+    def audited(self, run: Run) -> Run:
+        """`run`, undone if it is a preset's and XLA does better with the original."""
+        if self.pipeline in PRESETS and audit_stored(run, self.module).ruling.restores:
+            remove_mark(run.module)
         return run
 
     def input_text(self) -> str:
@@ -68,7 +70,8 @@ class Job:
 
 
 def rewrite_copy(module: Module, pipeline: str, platform: str | None, explain: bool = False) -> Run:
-    return Job(module, pipeline, platform).run(explain)
+    job = Job(module, pipeline, platform)
+    return job.audited(job.run(explain))
 
 
 def _is_for_gspmd(module: Module) -> bool:

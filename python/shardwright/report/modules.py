@@ -8,21 +8,15 @@ from jax.extend.backend import get_backend, get_compile_options
 
 from shardwright.errors import InputError
 from shardwright.integration.rewriting import copy_module, rewrite_copy
+from shardwright.ir.entry import device_count as device_count
+from shardwright.ir.entry import with_main
 from shardwright.ir.locations import operation_names, positions
 from shardwright.ir.mlir import Module, ir
 from shardwright.ir.modules import module_bytecode
-from shardwright.ir.ops import body, functions, int_attr, text_attr, walk
+from shardwright.ir.ops import functions, walk
 from shardwright.ir.sharding import read_meshes
-from shardwright.ir.types import is_static_tensor
 from shardwright.passes.enzyme.compilable import make_compilable
 from shardwright.rewrite.run import Run
-
-
-def device_count(module: Module) -> int:
-    counts = [mesh.size for mesh in read_meshes(module).values()]
-    if "mhlo.num_partitions" in module.operation.attributes:
-        counts.append(int_attr(module.operation, "mhlo.num_partitions"))
-    return max([1, *counts])
 
 
 def name_operations(module: Module) -> None:
@@ -44,7 +38,7 @@ def compile_module(module: Module, pipeline: str | None) -> tuple[Any, Run | Non
             f"the program is for {count} devices, and there are {backend.device_count()}. "
             f"For virtual ones, set JAX_PLATFORMS=cpu and JAX_NUM_CPU_DEVICES={count}"
         )
-    module = _with_main(module)
+    module = with_main(copy_module(module))
     run = None
     if pipeline not in (None, "none"):
         run = rewrite_copy(module, str(pipeline), backend.platform, explain=True)
@@ -63,30 +57,3 @@ def compile_module(module: Module, pipeline: str | None) -> tuple[Any, Run | Non
         ), run
     except jax.errors.JaxRuntimeError as error:
         raise InputError(f"XLA cannot compile the program: {error}") from None
-
-
-def _with_main(module: Module) -> Module:
-    """A copy whose entry is `@main`: a module's one public function may have any name."""
-    module = copy_module(module)
-    known = functions(module)
-    public = [
-        function
-        for function in known.values()
-        if "sym_visibility" not in function.attributes
-        or text_attr(function, "sym_visibility") == "public"
-    ]
-    if "main" not in known and len(public) != 1:
-        raise InputError(f"the module has no @main, and {len(public)} public functions")
-    entry = known["main"] if "main" in known else public[0]
-    if not len(entry.regions[0].blocks):
-        raise InputError("the module's entry function has no body")
-    arguments = body(entry).arguments
-    if any(isinstance(v.type, ir.ShapedType) and not is_static_tensor(v) for v in arguments):
-        raise InputError(
-            "the program has symbolic shapes, so its traffic is not known. "
-            "Give it arguments: shardwright.explain(exported, *args)"
-        )
-    if "sym_name" not in module.operation.attributes:
-        module.operation.attributes["sym_name"] = entry.attributes["sym_name"]
-    entry.attributes["sym_name"] = ir.StringAttr.get("main", module.context)
-    return module

@@ -80,8 +80,10 @@ class Compilable:
         with step("compiling" if pipeline in (None, "none") else "rewriting and compiling"):
             with _lines_kept_fresh():
                 if self.lowered is None:
-                    pipeline, compiled, dropped = pipeline or self.own_pipeline, None, None
+                    pipeline, compiled = pipeline or self.own_pipeline, None
                     executable, run = compile_module(self.module, pipeline)
+                    dropped = run.dropped if run else None
+                    run = None if dropped else run
                 else:
                     seen = compile_observed(self.lowered, pipeline)
                     pipeline, compiled, run = seen.pipeline, seen.compiled, seen.run

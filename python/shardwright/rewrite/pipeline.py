@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
@@ -13,15 +14,18 @@ from shardwright.ir.diagnostics import diagnostics_of
 from shardwright.ir.mlir import ir
 from shardwright.ir.modules import clone_module, restore_module
 from shardwright.rewrite.locks import is_lock_path, resolve_lock_file
-from shardwright.rewrite.presets import IF_PROFITABLE
+from shardwright.rewrite.presets import IF_PROFITABLE, PRESETS
 from shardwright.rewrite.resolve import IfProfitable, Pipeline, Stage, resolve_text
 from shardwright.rewrite.run import Run
 
-__all__ = ["Pipeline", "PipelineSpec", "resolve_pipeline", "run_pipeline"]
+__all__ = ["Pipeline", "PipelineSpec", "resolve_pipeline", "run_pipeline", "shortest_name"]
 
 PipelineSpec: TypeAlias = str | os.PathLike[str] | Pipeline
 Instrument: TypeAlias = Callable[[str, Run], AbstractContextManager[object]]
 """Given a pass's name, a context to run it in."""
+
+ONE_AT_A_TIME = threading.RLock()
+"""Passes load on first use and may keep caches. Being Python, they gain nothing from threads."""
 
 
 def resolve_pipeline(spec: PipelineSpec) -> Pipeline:
@@ -38,11 +42,18 @@ def resolve_pipeline(spec: PipelineSpec) -> Pipeline:
     return resolve_lock_file(spec) if is_lock_path(spec) else resolve_text(str(spec))
 
 
+def shortest_name(spec: PipelineSpec) -> str:
+    """The name of the preset that `spec` amounts to, or else its text."""
+    text = str(resolve_pipeline(spec))
+    return next((name for name in PRESETS if str(resolve_pipeline(name)) == text), text)
+
+
 def run_pipeline(run: Run, pipeline: PipelineSpec, instrument: Instrument | None = None) -> None:
     """Run a pipeline on `run.module`, in place. A `PassError` may leave it half rewritten."""
-    stages = resolve_pipeline(pipeline).stages
-    with run.module.context, ir.Location.unknown(), _collector_paused():
-        _run_stages(run, stages, instrument)
+    with ONE_AT_A_TIME:
+        stages = resolve_pipeline(pipeline).stages
+        with run.module.context, ir.Location.unknown(), _collector_paused():
+            _run_stages(run, stages, instrument)
 
 
 @contextlib.contextmanager

@@ -39,6 +39,8 @@ class Run:
     known_shardings: dict[Value, Sharding | None] | None = None
     revision: int = 0
     """How often `changed` was called."""
+    dropped: str | None = None
+    """Why an audit put the original back, if it did."""
 
     def shardings(self) -> dict[Value, Sharding | None]:
         """The sharding of every value, propagated at most once between changes."""

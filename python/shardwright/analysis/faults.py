@@ -1,0 +1,148 @@
+"""Faults of XLA that a rewritten program may meet where the original does not."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shardwright.analysis.hlo import Computation, Instruction, Program
+from shardwright.ir.mlir import Module
+from shardwright.ir.ops import ints_attr, walk
+from shardwright.ir.sharding import read_meshes
+
+_SUMS = ("all-reduce", "reduce-scatter")
+_MOVED_OPERANDS = {
+    **dict.fromkeys(
+        "all-gather bitcast bitcast-convert broadcast collective-permute convert copy "
+        "dynamic-slice gather reshape reverse slice transpose".split(),
+        slice(1),
+    ),
+    **dict.fromkeys(("all-to-all", "concatenate", "pad", "tuple", *_SUMS), slice(None)),
+    "dynamic-update-slice": slice(2),
+    "scatter": slice(0, 3, 2),
+    "select": slice(1, 3),
+}
+"""For each operation that only moves data, the operands that end up in its result."""
+
+
+def may_abort(module: Module) -> bool:
+    """Whether the module is of a kind on which XLA's partitioner is known to end the process.
+
+    It does so on some reshards between axes such as 2 and 3, and on some pads that both spread and
+    trim.
+    """
+    if not all(_is_prime_power(mesh.size) for mesh in read_meshes(module).values()):
+        return True
+    return any(
+        any(ints_attr(op, "interior_padding"))
+        and min(*ints_attr(op, "edge_padding_low"), *ints_attr(op, "edge_padding_high")) < 0
+        for op in walk(module.operation)
+        if op.name == "stablehlo.pad"
+    )
+
+
+def _is_prime_power(count: int) -> bool:
+    prime = next((n for n in range(2, count + 1) if count % n == 0), 1)
+    return count <= 1 or pow(prime, count.bit_length(), count) == 0
+
+
+def has_transposed_fft(program: Program) -> bool:
+    """XLA may give a Fourier transform a layout that it refuses, on CPUs, once it runs."""
+    return any(
+        not _is_row_major(array.type)
+        for computation in program.computations
+        for instruction in computation.instructions
+        if instruction.opcode == "fft"
+        for array in (instruction, *instruction.operands)
+    )
+
+
+def _is_row_major(type_: str) -> bool:
+    layout = re.search(r"\]\{([\d,]+)", type_)
+    order = list(map(int, layout[1].split(","))) if layout else []
+    return order == sorted(order, reverse=True)
+
+
+class _Origin(NamedTuple):
+    """A place from which floats get to another by movement alone."""
+
+    instruction: Instruction
+    part: int | None = None
+    """Which member of a tuple, or None for all."""
+
+
+def results_losing_signs(program: Program) -> set[int]:
+    """The results to which an argument's floats move in a sum with zeros: -0.0 + 0.0 is 0.0."""
+    homes = {each: home for home in program.computations for each in home.instructions}
+    if not any(_is_float_sum(_Origin(each)) for each in homes if each.opcode in _SUMS):
+        return set()
+    callers: dict[Computation, list[Instruction]] = {}
+    for instruction in homes:
+        for _, callee in instruction.callees:
+            callers.setdefault(callee, []).append(instruction)
+
+    def upstream(start: _Origin) -> set[_Origin]:
+        found, pending = {start}, [start]
+        while pending:
+            origin = pending.pop()
+            sources = _sources(origin, callers.get(homes[origin.instruction], []))
+            pending += (new := set(sources) - found)
+            found |= new
+        return found
+
+    @functools.cache
+    def adds_zeros_to_an_argument(origin: _Origin) -> bool:
+        terms = {term.instruction for term in upstream(origin) if _holds_floats(term)}
+        return any(map(_is_zero, terms)) and not terms.isdisjoint(program.entry.parameters)
+
+    root = program.entry.root
+    parts = range(len(root.arrays)) if root.type.startswith("(") else [None]
+    return {
+        part or 0
+        for part in parts
+        for origin in upstream(_Origin(root, part))
+        if _is_float_sum(origin) and adds_zeros_to_an_argument(origin)
+    }
+
+
+def _is_zero(instruction: Instruction) -> bool:
+    words = set(re.findall(r"[\w.]+", instruction.arguments))
+    return instruction.opcode == "constant" and words == {"0"}
+
+
+def _holds_floats(origin: _Origin) -> bool:
+    arrays = origin.instruction.arrays
+    chosen = arrays if origin.part is None else arrays[origin.part : origin.part + 1]
+    return any(array.element[0] in "fbc" for array in chosen)
+
+
+def _sources(origin: _Origin, callers: list[Instruction]) -> Iterator[_Origin]:
+    instruction, part = origin
+    opcode, operands = instruction.opcode, instruction.operands
+    if opcode == "get-tuple-element":
+        yield _Origin(operands[0], instruction.number("index"))
+    elif opcode == "parameter":
+        for caller in callers:
+            given = caller.operands[int(instruction.arguments) :][:1]
+            if caller.opcode == "conditional":
+                given = caller.operands[1:]
+            elif caller.opcode == "while":
+                given = [caller]
+            yield from (_Origin(each, part) for each in given)
+    elif opcode in ("fusion", "call", "conditional", "while"):
+        roots = [callee.root for role, callee in instruction.callees if role != "condition"]
+        for each in roots + operands * (opcode == "while"):
+            yield _Origin(each, part)
+    elif opcode == "opt-barrier":
+        yield _Origin(operands[0], part)
+    elif opcode in _MOVED_OPERANDS:
+        moved = operands[_MOVED_OPERANDS[opcode]]
+        yield from map(_Origin, moved if part is None else moved[part : part + 1])
+
+
+def _is_float_sum(origin: _Origin) -> bool:
+    instruction = origin.instruction
+    if instruction.opcode not in _SUMS or not _holds_floats(origin):
+        return False
+    steps = (each for _, callee in instruction.callees for each in callee.instructions)
+    return any(step.opcode == "add" for step in steps)

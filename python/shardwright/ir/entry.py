@@ -1,0 +1,42 @@
+"""A module as a whole program: its entry function, and the devices it runs on."""
+
+from shardwright.errors import InputError
+from shardwright.ir.mlir import Module, ir
+from shardwright.ir.modules import clone_module
+from shardwright.ir.ops import body, functions, int_attr, text_attr
+from shardwright.ir.sharding import read_meshes
+from shardwright.ir.types import is_static_tensor
+
+
+def device_count(module: Module) -> int:
+    counts = [mesh.size for mesh in read_meshes(module).values()]
+    if "mhlo.num_partitions" in module.operation.attributes:
+        counts.append(int_attr(module.operation, "mhlo.num_partitions"))
+    return max([1, *counts])
+
+
+def with_main(module: Module) -> Module:
+    """A copy whose entry is `@main`: a module's one public function may have any name."""
+    module = clone_module(module)
+    known = functions(module)
+    public = [
+        function
+        for function in known.values()
+        if "sym_visibility" not in function.attributes
+        or text_attr(function, "sym_visibility") == "public"
+    ]
+    if "main" not in known and len(public) != 1:
+        raise InputError(f"the module has no @main, and {len(public)} public functions")
+    entry = known["main"] if "main" in known else public[0]
+    if not len(entry.regions[0].blocks):
+        raise InputError("the module's entry function has no body")
+    arguments = body(entry).arguments
+    if any(isinstance(v.type, ir.ShapedType) and not is_static_tensor(v) for v in arguments):
+        raise InputError(
+            "the program has symbolic shapes, so its traffic is not known. "
+            "Give it arguments: shardwright.explain(exported, *args)"
+        )
+    if "sym_name" not in module.operation.attributes:
+        module.operation.attributes["sym_name"] = entry.attributes["sym_name"]
+    entry.attributes["sym_name"] = ir.StringAttr.get("main", module.context)
+    return module
