@@ -15,6 +15,7 @@ from shardwright.ir.ops import (
     ints_attr,
     literal,
     operations,
+    pad_widths,
     producer,
     terminator,
 )
@@ -72,12 +73,6 @@ def view_indices(op: Op) -> IndexMap | None:
         return None
     targets = iter(dim for dim, n in enumerate(after) if n > 1)
     return tuple(Index(next(targets) if n > 1 else None) for n in before)
-
-
-def pad_widths(op: Op) -> list[tuple[int, ...]]:
-    """For each dimension, the padding before, after and between the elements."""
-    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    return list(zip(*(ints_attr(op, name) for name in names), strict=True))
 
 
 def moved_dims(op: Op) -> list[int]:

@@ -124,7 +124,7 @@ class Canvas:
 
     def paint(self, box: Box, layers: Sequence[Layer], element: Type) -> Value:
         """Lay `layers` over zeros, each where its condition holds."""
-        if (row := self._side_by_side(box, layers, element)) is not None:
+        if (row := self._side_by_side(box, layers)) is not None:
             return row
         if layers and layers[0].condition is None:
             painted, layers = self.window(layers[0].value, layers[0].box, box), layers[1:]
@@ -142,7 +142,7 @@ class Canvas:
             )
         return painted
 
-    def _side_by_side(self, box: Box, layers: Sequence[Layer], element: Type) -> Value | None:
+    def _side_by_side(self, box: Box, layers: Sequence[Layer]) -> Value | None:
         """A concatenation, if the layers are apart along one dimension."""
         if len(layers) < 2 or any(layer.condition is not None for layer in layers):
             return None

@@ -4,11 +4,13 @@ import functools
 import math
 from collections.abc import Sequence
 
+from shardwright.analysis.faults import spreads_and_trims
 from shardwright.geometry.boxes import Box, Index, IndexMap, Interval, ceil_div, replaced
 from shardwright.geometry.reach import NO_LANE
 from shardwright.ir.mlir import Op
 from shardwright.ir.ops import int_attr, ints_attr, producer
 from shardwright.ir.types import Shape, element_bytes, shape
+from shardwright.passes.partition.admission import static_starts
 from shardwright.passes.partition.cost import Traffic
 from shardwright.passes.partition.graph import Lanes, Node, Piece
 
@@ -16,13 +18,14 @@ from shardwright.passes.partition.graph import Lanes, Node, Piece
 class StockEstimate:
     """The least that partitioning one operation at a time, with every value split evenly, sends.
 
-    XLA reaches this for a slice, a pad, a roll, a reversal or a window. For an update it gathers,
-    of which only one block is counted.
+    XLA reaches this for a slice, a pad, a roll, a reversal or a window. For an update it gathers.
     """
 
     def __init__(self) -> None:
         self.is_too_low = False
         """Whether XLA is known to send far more, as for most concatenations."""
+        self.may_abort = False
+        """Whether the region holds an operation that XLA may not survive."""
         self._lengths: dict[Node, list[int]] = {}
 
     @property
@@ -44,6 +47,7 @@ class StockEstimate:
             self.is_too_low = True
         elif op.name == "stablehlo.convolution":
             self.is_too_low |= int_attr(op, "feature_group_count") > 1
+        self.may_abort |= spreads_and_trims(op)
         parts: dict[Node, tuple[tuple[Box, IndexMap], ...]] = {}
         for box, source, indices in pieces:
             parts[source] = (*parts.get(source, ()), (box, indices))
@@ -53,8 +57,17 @@ class StockEstimate:
         if op.name == "stablehlo.reverse":  # one message serves all the reversed dimensions
             lengths = sorted(lengths)[-1:]
         elif op.name == "stablehlo.dynamic_update_slice":
-            lengths.append(math.prod(block))
+            lengths.append(_gathered_for_update(op, block))
         self._lengths.setdefault(node, lengths)
+
+
+def _gathered_for_update(op: Op, block: Shape) -> int:
+    """XLA gathers the array along each dimension in which the update spans several blocks."""
+    starts, sizes = static_starts(op) or (), shape(op.operands[1])
+    return math.prod(
+        n if size < n and start // step != (start + size - 1) // step else step
+        for start, size, n, step in zip(starts, sizes, shape(op.result), block, strict=True)
+    )
 
 
 def _is_roll(op: Op) -> bool:

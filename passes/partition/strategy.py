@@ -58,6 +58,6 @@ def best_strategy(
     strategy = planned(platform.widest_halo)
     if not wins(strategy) and strategy.plan.has_deep_halo:
         strategy = planned(lambda step, face: 0)
-    if not wins(strategy):
+    if not wins(strategy) and not graph.stock.may_abort:
         raise Decline(f"its plan of {strategy.traffic} is no better than XLA's {stock}")
     return strategy

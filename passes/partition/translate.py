@@ -15,11 +15,19 @@ from shardwright.geometry.boxes import (
 )
 from shardwright.geometry.reach import NO_LANE, Lane
 from shardwright.ir.mlir import Attribute, Op, Value, ir
-from shardwright.ir.ops import body, combiner, int_attr, ints_attr, operations, terminator
+from shardwright.ir.ops import (
+    body,
+    combiner,
+    int_attr,
+    ints_attr,
+    operations,
+    pad_widths,
+    terminator,
+)
 from shardwright.ir.sharding import Axes, Sharding, shard_count
 from shardwright.ir.types import Shape, element_type, scalar_attr, shape, tensor
 from shardwright.passes.partition import windows
-from shardwright.passes.partition.admission import Admission, Form, pad_widths, static_starts
+from shardwright.passes.partition.admission import Admission, Form, static_starts
 from shardwright.passes.partition.graph import (
     Apply,
     Body,

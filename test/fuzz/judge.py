@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fuzz.case import Case
+from shardwright.analysis.faults import may_abort
 from shardwright.analysis.traffic import Decision, Ruling
 from shardwright.ir.modules import module_text, parse_module
 from shardwright.rewrite.audit import MOVE_BITS, audit_stored
@@ -132,7 +133,10 @@ class _Trial:
         ruling, reason = rewritten.audit.ruling, rewritten.audit.reason
         verdict = functools.partial(Verdict, fired=rewritten.fired)
         if ruling in (Ruling.FAULT, Ruling.LOSES_SIGNS):
-            return verdict("failure in XLA" if "rejects" in reason else AVOIDED, reason)
+            # `sw.jit` waits for the audit only where it expects an abort.
+            is_unforeseen = "abort" in reason and not may_abort(parse_module(rewritten.text))
+            is_fault = is_unforeseen or "rejects" in reason
+            return verdict("failure in XLA" if is_fault else AVOIDED, reason)
         want, has_stock = self.want, ruling is not Ruling.ORIGINAL_FAILS
         allowed = census(self.stock.as_text()) if has_stock else None
         self.enter("XLA" if has_stock else BASELINE)

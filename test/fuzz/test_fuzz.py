@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 from fuzz.generate import seeded_source
-from fuzz.judge import DEEP_HALO, RESTORED, judge
+from fuzz.judge import AVOIDED, DEEP_HALO, RESCUED, RESTORED, judge
 from fuzz.search import search
 from fuzz.worker import Worker
 from shardwright.ir import manual
 from shardwright.ir.builder import Builder
 
 KEPT = sorted((Path(__file__).parent / "cases").glob("*.case"))
+_EXCUSES = {"traffic": (), "zero": (), "abort": (AVOIDED,), "stock": (RESCUED,)}
+"""By the first word of a kept case's name, what may become of it besides a plain rewrite."""
 QUICK = range(36)
 HEADER = """
 MESH = {"x": 2, "y": 4}
@@ -46,7 +48,7 @@ def test_the_quick_set_is_rewritten_to_move_less():
 @pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
 def test_kept_case(path):
     verdict = judge(path.read_text())
-    excused = () if path.stem.startswith("traffic_") else (RESTORED, DEEP_HALO)
+    excused = _EXCUSES.get(path.stem.partition("_")[0], (RESTORED, DEEP_HALO))
     assert verdict.outcome in ("rewritten", "unchanged", *excused), verdict.detail
 
 

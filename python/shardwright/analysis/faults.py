@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright.analysis.hlo import Computation, Instruction, Program
-from shardwright.ir.mlir import Module
-from shardwright.ir.ops import ints_attr, walk
+from shardwright.ir.mlir import Module, Op
+from shardwright.ir.ops import pad_widths, walk
 from shardwright.ir.sharding import read_meshes
 
 _SUMS = ("all-reduce", "reduce-scatter")
@@ -33,12 +33,13 @@ def may_abort(module: Module) -> bool:
     """
     if not all(_is_prime_power(mesh.size) for mesh in read_meshes(module).values()):
         return True
-    return any(
-        any(ints_attr(op, "interior_padding"))
-        and min(*ints_attr(op, "edge_padding_low"), *ints_attr(op, "edge_padding_high")) < 0
-        for op in walk(module.operation)
-        if op.name == "stablehlo.pad"
-    )
+    return any(map(spreads_and_trims, walk(module.operation)))
+
+
+def spreads_and_trims(op: Op) -> bool:
+    """Whether it is a pad with interior padding and a negative edge in one dimension."""
+    widths = pad_widths(op) if op.name == "stablehlo.pad" else []
+    return any(interior and min(low, high) < 0 for low, high, interior in widths)
 
 
 def _is_prime_power(count: int) -> bool:

@@ -153,6 +153,12 @@ def bool_attr(op: Op, name: str) -> bool:
     return name in op.attributes and bool(ir.BoolAttr(op.attributes[name]).value)
 
 
+def pad_widths(op: Op) -> list[tuple[int, ...]]:
+    """For each dimension, the padding before, after and between the elements."""
+    names = ("edge_padding_low", "edge_padding_high", "interior_padding")
+    return list(zip(*(ints_attr(op, name) for name in names), strict=True))
+
+
 def text_attr(op: Op, name: str) -> str:
     """A string or the name in a symbol reference."""
     return str(op.attributes[name].value)

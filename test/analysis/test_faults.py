@@ -1,0 +1,88 @@
+"""Recognising the programs on which XLA goes wrong."""
+
+import pytest
+
+from shardwright.analysis.faults import has_transposed_fft, may_abort, results_losing_signs
+from shardwright.analysis.hlo import parse_hlo
+from shardwright.ir.modules import parse_module
+
+
+def padding(mesh, low=0, interior=0):
+    size = 8 + low + 7 * interior
+    return parse_module(f"""
+    sdy.mesh @mesh = <[{mesh}]>
+    func.func @main(%x: tensor<8xf32>, %fill: tensor<f32>) -> tensor<{size}xf32> {{
+      %0 = stablehlo.pad %x, %fill, low = [{low}], high = [0], interior = [{interior}]
+          : (tensor<8xf32>, tensor<f32>) -> tensor<{size}xf32>
+      return %0 : tensor<{size}xf32>
+    }}""")
+
+
+@pytest.mark.parametrize(
+    ("mesh", "low", "interior", "is_risky"),
+    [
+        ('"x"=2, "y"=4', 0, 0, False),
+        ('"x"=3, "y"=9', -1, 0, False),
+        ('"x"=1', 1, 1, False),
+        ('"x"=2, "y"=3', 0, 0, True),
+        ('"x"=12', 0, 0, True),
+        ('"x"=4', -1, 1, True),
+    ],
+)
+def test_what_may_abort(mesh, low, interior, is_risky):
+    assert may_abort(padding(mesh, low, interior)) is is_risky
+
+
+def program(body):
+    return parse_hlo(f"""HloModule m
+%add {{
+  %p = f32[] parameter(0)
+  %q = f32[] parameter(1)
+  ROOT %r = f32[] add(%p, %q)
+}}
+%max {{
+  %p = f32[] parameter(0)
+  %q = f32[] parameter(1)
+  ROOT %r = f32[] maximum(%p, %q)
+}}
+%mask {{
+  %mine = pred[4] parameter(0)
+  %data = f32[4] parameter(1)
+  %zero = f32[] constant(0)
+  %zeros = f32[4] broadcast(%zero), dimensions={{}}
+  ROOT %kept = f32[4] select(%mine, %data, %zeros)
+}}
+ENTRY %main {{
+  %x = f32[4] parameter(0)
+  %mine = pred[4] parameter(1)
+  {body}
+}}
+""")
+
+
+@pytest.mark.parametrize(
+    ("layouts", "fails"), [(("1,0", "1,0"), False), (("0,1", "1,0"), True), (("1,0", "0,1"), True)]
+)
+def test_an_fft_must_be_row_major(layouts, fails):
+    body = "%y = c64[2,2]{{{}}} copy(%x)\n ROOT %z = c64[2,2]{{{}}} fft(%y), fft_type=FFT"
+    assert has_transposed_fft(program(body.format(*layouts))) is fails
+
+
+@pytest.mark.parametrize(
+    ("before", "combiner", "after", "losing"),
+    [
+        ("copy", "add", "copy", {1}),
+        ("sine", "add", "copy", set()),
+        ("copy", "add", "sine", set()),
+        ("copy", "max", "copy", set()),
+    ],
+)
+def test_signs_are_lost_only_from_argument_to_result(before, combiner, after, losing):
+    body = f"""%a = f32[4] {before}(%x)
+      %b = f32[4] fusion(%mine, %a), kind=kLoop, calls=%mask
+      %c = (f32[4], f32[4]) all-reduce(%x, %b), to_apply=%{combiner}
+      %plain = f32[4] get-tuple-element(%c), index=0
+      %masked = f32[4] get-tuple-element(%c), index=1
+      %d = f32[4] {after}(%masked)
+      ROOT %e = (f32[4], f32[4]) tuple(%plain, %d)"""
+    assert results_losing_signs(program(body)) == losing

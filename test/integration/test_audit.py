@@ -1,0 +1,239 @@
+"""XLA is asked about each rewrite, and the original stays where that is better."""
+
+import json
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src import compiler
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import shardwright as sw
+from shardwright.cli.opt import main as opt
+from shardwright.integration.rewriting import Job
+from shardwright.ir import rehearsal
+from shardwright.ir.mlir import JAXLIB_RELEASE
+from shardwright.rewrite import audit
+from support.census import census
+from support.observe import heat, python
+from support.programs import assert_same, mesh_of, sample
+
+STOCK, REWRITTEN = (1, 400), (5, 608)
+
+
+def ranks(x, i):
+    """XLA gathers `x` to sort it. It scatters the result again once the slice is static."""
+    return jnp.sort(x, 2)[i, 0:2, 15:21].T
+
+
+def smooth(u):
+    return u + 0.1 * sum(jnp.roll(u, shift, axis) for axis in (0, 1) for shift in (1, -1))
+
+
+@pytest.fixture
+def arguments():
+    sharding = NamedSharding(mesh_of(x=5), P(None, None, "x"))
+    return jax.device_put(sample((1, 4, 25), "int32"), sharding), 0
+
+
+def jit_ranks(jit=sw.jit, fun=ranks, **options):
+    """A new function each time, which JAX has not compiled yet."""
+    return jit(lambda x, i: fun(x, i), out_shardings=NamedSharding(mesh_of(x=5), P()), **options)
+
+
+def traffic(jitted, *arguments):
+    counted = census(jitted.lower(*arguments).compile().as_text())
+    return counted.messages, counted.bytes
+
+
+def grid_of(*shape):
+    sharding = NamedSharding(mesh_of(x=2, y=4), P("x", "y"))
+    return jax.ShapeDtypeStruct(shape, "float32", sharding=sharding)
+
+
+@pytest.mark.parametrize("pipeline", ["default", "exact"])
+def test_an_original_that_moves_less_is_restored(arguments, given_to_xla, pipeline):
+    assert traffic(jit_ranks(pipeline=pipeline), *arguments) == STOCK
+    assert len(given_to_xla) == 2
+
+
+def test_enable_restores_too(arguments):
+    sw.enable()
+    try:
+        assert traffic(jit_ranks(jax.jit), *arguments) == STOCK
+    finally:
+        sw.disable()
+
+
+def test_a_pipeline_of_your_own_is_not_measured(arguments):
+    assert traffic(jit_ranks(pipeline="sw-inline,sw-normalize"), *arguments) == REWRITTEN
+
+
+def test_a_restored_program_keeps_its_callbacks(arguments, given_to_xla):
+    heard = []
+
+    def logged(x, i):
+        jax.debug.callback(lambda: heard.append("called"))
+        return ranks(x, i)
+
+    result = jit_ranks(fun=logged)(*arguments)
+    jax.effects_barrier()
+    assert (heard, len(given_to_xla)) == (["called"], 2)
+    assert_same(result, ranks(sample((1, 4, 25), "int32"), 0))
+
+
+def test_the_rewrite_stays_if_xla_rejects_the_original(arguments, monkeypatch):
+    compile_and_load = compiler.backend_compile_and_load
+
+    def choosy(backend, module, *args, **kwargs):
+        if "stablehlo.dynamic_slice" in str(module):
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED")
+        return compile_and_load(backend, module, *args, **kwargs)
+
+    monkeypatch.setattr(compiler, "backend_compile_and_load", choosy)
+    assert traffic(jit_ranks(), *arguments) == REWRITTEN
+
+
+def test_the_persistent_cache_gives_the_same_decision(arguments, given_to_xla, persistent_cache):
+    assert [traffic(jit_ranks(), *arguments) for _ in range(2)] == [STOCK, STOCK]
+    assert len(given_to_xla) == 2
+
+
+def test_reports_show_the_original_and_say_why(arguments):
+    why = "it moves 608 bytes per device, and the original 400"
+    report, comparison = sw.explain(jit_ranks(), *arguments), sw.compare(jit_ranks(), *arguments)
+    for each in (report, comparison.rewritten):
+        assert (each.messages, each.bytes, each.pipeline, each.dropped) == (*STOCK, None, why)
+    assert json.loads(report.to_json())["dropped"] == why
+    for view in (str(report), report.to_html(), str(comparison), comparison.to_html()):
+        assert view.count(f"The rewrite was dropped, so the original runs: {why}.") == 1
+
+
+def test_a_deep_halo_keeps_its_corners(given_to_xla):
+    u = grid_of(64, 128)
+    assert traffic(sw.jit(lambda u: smooth(smooth(u))), u) == (3, 1040)
+    assert len(given_to_xla) == 1
+    assert traffic(jax.jit(lambda u: smooth(smooth(u))), u) == (8, 1024)
+
+
+@pytest.mark.parametrize("steps", [1, 50])
+def test_a_rewrite_that_gains_is_compiled_once(given_to_xla, steps):
+    run = sw.jit(lambda u: jax.lax.fori_loop(0, steps, lambda _, u: heat(u), u))
+    assert traffic(run, grid_of(128, 256)) == (3 * steps, 768 * steps)
+    assert len(given_to_xla) == 1
+
+
+def test_thin_traffic_is_measured_too(arguments):
+    def beside_a_large_array(x, i, large):
+        return ranks(x, i), large
+
+    large = jax.device_put(sample((1, 4096, 25), "int32"), arguments[0].sharding)
+    shardings = NamedSharding(mesh_of(x=5), P()), large.sharding
+    assert (
+        traffic(sw.jit(beside_a_large_array, out_shardings=shardings), *arguments, large) == STOCK
+    )
+
+
+def test_the_audit_can_be_switched_off(arguments, monkeypatch):
+    monkeypatch.setenv("SHARDWRIGHT_AUDIT", "0")
+    assert traffic(jit_ranks(), *arguments) == REWRITTEN
+    text = jit_ranks(jax.jit).lower(*arguments).as_text()
+    assert sw.explain(sw.transform(text)).bytes == REWRITTEN[1]
+
+
+def test_stored_programs_are_audited(arguments, tmp_path, capfd):
+    exported = jax.export.export(jit_ranks(jax.jit))(*arguments)
+    assert sw.transform(exported).mlir_module_serialized == exported.mlir_module_serialized
+    marked = jax.export.export(jit_ranks())(*arguments)
+    assert "stablehlo.dynamic_slice" in marked.mlir_module()
+
+    text = jit_ranks(jax.jit).lower(*arguments).as_text()
+    assert sw.transform(text) == sw.transform(text, "none")
+    assert sw.compare(text).rewritten.dropped.startswith("it moves 608 bytes")
+    (tmp_path / "in.mlir").write_text(text)
+    assert opt([str(tmp_path / "in.mlir"), "--pipeline=default", "--why-not"]) == 0
+    printed = capfd.readouterr()
+    assert printed.out.strip() == text.strip()
+    assert "it moves 608 bytes per device, and the original 400" in printed.err
+
+
+def test_without_a_helper_process_both_are_compiled(arguments, given_to_xla, monkeypatch, tmp_path):
+    rehearsal._worker.stop()
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
+    with pytest.warns(sw.RewriteWarning, match="could not audit.*cannot start.*missing"):
+        assert traffic(jit_ranks(), *arguments) == STOCK
+    assert len(given_to_xla) == 2
+    text = jit_ranks(jax.jit).lower(*arguments).as_text()
+    with pytest.warns(sw.RewriteWarning, match="could not audit"):
+        assert sw.transform(text) != sw.transform(text, "none")
+
+
+@pytest.mark.parametrize(("shape", "compilations"), [((128, 256), 1), ((16, 32), 2)])
+def test_accelerators_also_compare_all_but_thin_traffic_themselves(
+    given_to_xla, monkeypatch, shape, compilations
+):
+    def for_a_gpu(module, pipeline, platform, constants):
+        return Job(module, pipeline, "cuda", constants)
+
+    monkeypatch.setattr("shardwright.integration.rewriting.Job", for_a_gpu)
+    assert traffic(sw.jit(lambda u: heat(u)), grid_of(*shape))[0] == 3
+    assert len(given_to_xla) == compilations
+
+
+def test_moved_zeros_keep_their_sign_and_the_gain():
+    mesh, x = mesh_of(x=2), np.full((64, 6), -0.0, np.float32)
+    placed = jax.device_put(x, NamedSharding(mesh, P(None, "x")))
+    column = sw.jit(
+        lambda x, i: jax.lax.dynamic_slice(x, (i, 4), (32, 1)),
+        out_shardings=NamedSharding(mesh, P()),
+    )
+    assert_same(column(placed, 3), x[:32, :1])
+    assert traffic(column, placed, 3) == (2, 256)
+
+
+@pytest.mark.parametrize("spoiled", ["ours", "both"])
+def test_an_fft_that_would_fail_restores_a_sound_original(monkeypatch, spoiled):
+    fft = "\n  %w = c64[2,2]{0,1} fft(), fft_type=FFT\n  ROOT "
+
+    def rehearse(module, *rest):
+        before, _, after = (text := rehearsal.rehearse(module, *rest)).rpartition("\n  ROOT ")
+        return (
+            before + fft + after if spoiled == "both" or b"manual_computation" in module else text
+        )
+
+    monkeypatch.setattr(audit, "rehearse", rehearse)
+    stock = traffic(jax.jit(lambda u: heat(u)), grid_of(128, 256))[0]
+    expected = stock if spoiled == "ours" else 3
+    assert stock > 3
+    assert traffic(sw.jit(lambda u: heat(u)), grid_of(128, 256))[0] == expected
+
+
+ON_A_MESH = """
+import jax, jax.numpy as jnp, numpy as np, shardwright as sw
+from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+mesh = jax.make_mesh((3, 2), ("x", "z"), axis_types=(AxisType.Auto,) * 2)
+def check(f, x, given, wanted):
+    placed = jax.device_put(x, NamedSharding(mesh, given))
+    jitted = sw.jit(f, out_shardings=NamedSharding(mesh, wanted))
+    np.testing.assert_array_equal(jitted(placed), jax.jit(f)(x))
+    print(sw.explain(jitted, placed).dropped)
+"""
+
+
+def test_a_rewrite_that_would_abort_the_process_is_never_compiled():
+    script = """
+ghosts = lambda c: c.at[:, :, 0].set(c[:, :, -2]).at[:, :, -1].set(c[:, :, 1])
+check(ghosts, np.arange(180).reshape(6, 5, 6), P("z", None, "x"), P(("x", "z")))
+"""
+    why = "XLA would abort the process on it" if JAXLIB_RELEASE >= (0, 11) else "None"
+    assert python("-c", ON_A_MESH + script).stdout.strip() == why
+
+
+def test_an_original_that_would_abort_the_process_is_never_compiled():
+    script = """
+check(lambda x: jax.lax.pad(x, 3, [(-1, 2, 1)]), np.arange(48), P("z"), P("z"))
+"""
+    assert python("-c", ON_A_MESH + script).stdout.strip() == "None"

@@ -1,0 +1,82 @@
+"""The process that asks XLA: what it answers, and how it ends."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from shardwright.ir import rehearsal
+from shardwright.ir.rehearsal import AbortedError, NoRehearsalError, RejectedError, rehearse
+from support.census import census
+from support.observe import python
+
+ABORTS = b"""
+sdy.mesh @mesh = <["x"=4]>
+func.func @main(%x: tensor<48xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}, %f: tensor<f32>)
+    -> (tensor<96xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) {
+  %0 = stablehlo.pad %x, %f, low = [-1], high = [2], interior = [1]
+      : (tensor<48xf32>, tensor<f32>) -> tensor<96xf32>
+  return %0 : tensor<96xf32>
+}"""
+
+
+def gathered_bytes(devices):
+    """Every device gathers two floats from each."""
+    type_ = f"tensor<{2 * devices}xf32>"
+    text = f"""
+    sdy.mesh @mesh = <["x"={devices}]>
+    func.func @main(%x: {type_} {{sdy.sharding = #sdy.sharding<@mesh, [{{"x"}}]>}})
+        -> ({type_} {{sdy.sharding = #sdy.sharding<@mesh, [{{}}]>}}) {{ return %x : {type_} }}"""
+    return census(rehearse(text.encode(), devices)).bytes
+
+
+def test_threads_get_their_own_answers_for_any_number_of_devices():
+    counts = [2, 7, 64, 1024] * 3
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(gathered_bytes, counts)) == [8 * n for n in counts]
+
+
+@pytest.mark.parametrize(("module", "error"), [(b"junk", RejectedError), (ABORTS, AbortedError)])
+def test_it_goes_on_after_a_failure(module, error):
+    with pytest.raises(error):
+        rehearse(module, 4)
+    assert gathered_bytes(2) == 16
+
+
+def test_it_starts_again_if_killed_while_idle():
+    gathered_bytes(2)
+    rehearsal._worker.process.kill()
+    rehearsal._worker.process.wait()
+    assert gathered_bytes(2) == 16
+
+
+def test_a_changed_jaxlib_is_named(tmp_path, monkeypatch):
+    (tmp_path / "jaxlib.py").touch()
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    rehearsal._worker.stop()
+    with pytest.raises(NoRehearsalError, match=r"cannot start: ImportError: .*'jaxlib'"):
+        gathered_bytes(2)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_has_its_own_and_none_outlives_its_parent():
+    script = """
+import os, sys
+from shardwright.ir import rehearsal
+MODULE = b"func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+def ask():
+    rehearsal.rehearse(MODULE, 1)
+    print(rehearsal._worker.process.pid, flush=True)
+ask()
+if not os.fork():
+    ask()
+    sys.exit()
+os.wait()
+ask()
+"""
+    first, forked, again = map(int, python("-W", "error", "-c", script).stdout.split())
+    assert first == again != forked
+    for pid in (first, forked):
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
