@@ -1,6 +1,8 @@
-"""The errors that shardwright raises."""
+"""The errors that shardwright raises, and its warnings."""
 
+import sys
 import traceback
+import warnings
 from typing import Any
 
 
@@ -70,3 +72,14 @@ def describe_failure(error: BaseException) -> str:
     is_placed = isinstance(error, SyntaxError) or not frames
     place = "" if is_placed else f" (at {frames[-1].filename}:{frames[-1].lineno})"
     return f"{type(error).__name__}: {error}{place}"
+
+
+_PACKAGES = ("shardwright", "jax", "jaxlib", "jax_plugins")
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line: the innermost frame that is neither ours nor JAX's."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RewriteWarning, stacklevel=level)

@@ -12,8 +12,9 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardwright as sw
+from shardwright.analysis.hlo import parse_hlo
 from shardwright.cli.opt import main as opt
-from shardwright.integration.rewriting import Job
+from shardwright.integration import restoring
 from shardwright.ir import rehearsal
 from shardwright.ir.mlir import JAXLIB_RELEASE
 from shardwright.rewrite import audit
@@ -175,10 +176,7 @@ def test_without_a_helper_process_both_are_compiled(arguments, given_to_xla, mon
 def test_accelerators_also_compare_all_but_thin_traffic_themselves(
     given_to_xla, monkeypatch, shape, compilations
 ):
-    def for_a_gpu(module, pipeline, platform, constants):
-        return Job(module, pipeline, "cuda", constants)
-
-    monkeypatch.setattr("shardwright.integration.rewriting.Job", for_a_gpu)
+    monkeypatch.setattr(restoring, "audit_of", lambda module, *_: audit.Audit(module, "cuda"))
     assert traffic(sw.jit(lambda u: heat(u)), grid_of(*shape))[0] == 3
     assert len(given_to_xla) == compilations
 
@@ -196,15 +194,13 @@ def test_moved_zeros_keep_their_sign_and_the_gain():
 
 @pytest.mark.parametrize("spoiled", ["ours", "both"])
 def test_an_fft_that_would_fail_restores_a_sound_original(monkeypatch, spoiled):
-    fft = "\n  %w = c64[2,2]{0,1} fft(), fft_type=FFT\n  ROOT "
+    def with_an_fft(text):
+        before, root, after = text.rpartition("\n  ROOT ")
+        if spoiled == "both" or "all-gather" not in text:
+            before += "\n  %w = c64[2,2]{0,1} fft(), fft_type=FFT"
+        return parse_hlo(before + root + after)
 
-    def rehearse(module, *rest):
-        before, _, after = (text := rehearsal.rehearse(module, *rest)).rpartition("\n  ROOT ")
-        return (
-            before + fft + after if spoiled == "both" or b"manual_computation" in module else text
-        )
-
-    monkeypatch.setattr(audit, "rehearse", rehearse)
+    monkeypatch.setattr(audit, "parse_hlo", with_an_fft)
     stock = traffic(jax.jit(lambda u: heat(u)), grid_of(128, 256))[0]
     expected = stock if spoiled == "ours" else 3
     assert stock > 3
@@ -237,3 +233,13 @@ def test_an_original_that_would_abort_the_process_is_never_compiled():
 check(lambda x: jax.lax.pad(x, 3, [(-1, 2, 1)]), np.arange(48), P("z"), P("z"))
 """
     assert python("-c", ON_A_MESH + script).stdout.strip() == "None"
+
+
+def test_a_program_compiled_as_python_exits_is_audited():
+    script = """
+import atexit
+atexit.register(check, lambda x: jax.lax.pad(x, 3, [(-1, 2, 1)]), np.arange(48), P("z"), P("z"))
+check(lambda x: x.at[1:].set(x[:-1]), np.arange(48), P("z"), P("z"))
+"""
+    done = python("-c", ON_A_MESH + script)
+    assert (done.stdout.split(), done.stderr) == (["None", "None"], "")

@@ -2,18 +2,16 @@
 
 import os
 import shlex
-import sys
 import tempfile
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shardwright.errors import Error, RewriteWarning
+from shardwright.errors import Error
+from shardwright.errors import warn as warn
 
 if TYPE_CHECKING:
     from shardwright.integration.rewriting import Job
 
-_PACKAGES = ("shardwright", "jax", "jaxlib", "jax_plugins")
 _strict: bool | None = None
 
 
@@ -34,14 +32,6 @@ def is_strict() -> bool:
 
 def is_yes(setting: str) -> bool:
     return setting.strip().lower() in ("1", "true", "yes", "on")
-
-
-def warn(message: str) -> None:
-    """Warn at the user's line: the innermost frame that is neither ours nor JAX's."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, RewriteWarning, stacklevel=level)
 
 
 def warn_shardy_is_off() -> None:

@@ -109,19 +109,20 @@ def _compile_module(
         failures.warn_shardy_is_off()
         return compile_this(module)
 
-    from shardwright.integration.restoring import better_executable
+    from shardwright.integration.restoring import audit_of, better_executable
     from shardwright.integration.rewriting import Job
 
     job = Job(module, pipeline, backend.platform, _constants.get())
+    options = args[0] if args else kw["compile_options"]
     try:
+        audit = audit_of(module, backend.platform, options) if pipeline in PRESETS else None
         run = job.run_for_xla(explain=observer is not None)
     except Exception as error:
         failures.report_failure(error, job)
         return compile_this(module)
     try:
-        if pipeline in PRESETS and run.gains:
-            options = args[0] if args else kw["compile_options"]
-            executable, seen.dropped = better_executable(run, module, compile_this, options)
+        if audit is not None and run.gains:
+            executable, seen.dropped = better_executable(run, audit, compile_this)
         else:
             executable = compile_this(run.module)
     except jax.errors.JaxRuntimeError as error:

@@ -2,56 +2,54 @@
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 
 from shardwright.analysis.faults import may_abort
-from shardwright.analysis.traffic import Decision, Ruling, decide
-from shardwright.integration.failures import warn
+from shardwright.analysis.traffic import Ruling, decide, is_long
+from shardwright.ir.entry import device_count
 from shardwright.ir.mlir import Module
-from shardwright.ir.rehearsal import NoRehearsalError
-from shardwright.rewrite.audit import Audit, is_switched_on, mend, unaudited
+from shardwright.rewrite.audit import Audit, is_switched_on, mend
 from shardwright.rewrite.run import Run
 
 
+def audit_of(original: Module, platform: str, options: Any) -> Audit | None:
+    """None if audits are off. `options` are the `CompileOptions` that JAX chose."""
+    if not is_switched_on():
+        return None
+    audit = Audit(original, platform, options.SerializeAsString() if platform == "cpu" else None)
+    # The passes leave the other cores idle. Little is wasted if they then change nothing.
+    if device_count(original) > 1 and not is_long(original):
+        audit.start()
+    return audit
+
+
 def better_executable(
-    run: Run, original: Module, compile_: Callable[[Module], Any], options: Any
+    run: Run, audit: Audit, compile_: Callable[[Module], Any]
 ) -> tuple[Any, str | None]:
     """The executable to run, and why, if that is not the rewritten one."""
-    if not is_switched_on():
-        return compile_(run.module), None
-    is_for_cpu = run.platform == "cpu"
-    given = options.SerializeAsString() if is_for_cpu else None
-    audit = Audit(original, run.module, run.platform, given)
-    # The audit runs beside the real compilation, unless it has to prevent that.
-    threads = ThreadPoolExecutor(1, "shardwright-audit")
-    decided = functools.cache(functools.partial(_awaited, threads.submit(audit.decide)))
-    threads.shutdown(wait=False)
-    is_doomed = may_abort(run.module) and decided().ruling is Ruling.FAULT
-    rewritten = None if is_doomed else compile_(run.module)
+    audit.start()
+    if may_abort(run.module):
+        rewritten, decision = None, audit.decide(run.module)
+    else:
+        rewritten = compile_(run.module)
+        decision = audit.decide(run.module, _hlo(rewritten) if audit.is_for_cpu else None)
+    if mend(run, decision):
+        return better_executable(run, audit, compile_)
 
-    if mend(run, decided()):
-        return better_executable(run, original, compile_, options)
-    ruling = decided().ruling
+    ruling = decision.ruling
     if ruling.restores:
         try:
-            return compile_(original), decided().reason
+            return compile_(audit.original), decision.reason
         except jax.errors.JaxRuntimeError:  # such as for lack of memory
             if ruling is Ruling.FAULT:
                 raise
-    elif ruling is Ruling.UNMEASURED or not (is_for_cpu or ruling is Ruling.ORIGINAL_FAILS):
-        return lighter_executable(rewritten, original, lambda: compile_(original))
+    rewritten = compile_(run.module) if rewritten is None else rewritten
+    is_good_for_cpus = ruling in (Ruling.NO_MORE_BYTES, Ruling.DEEP_HALO)
+    if ruling is Ruling.UNMEASURED or (is_good_for_cpus and not audit.is_for_cpu):
+        return lighter_executable(rewritten, audit.original, lambda: compile_(audit.original))
     return rewritten, None
-
-
-def _awaited(pending: Future[Decision]) -> Decision:
-    try:
-        return pending.result()
-    except NoRehearsalError as error:
-        warn(unaudited(error))
-        return Decision(Ruling.UNMEASURED)
 
 
 def lighter_executable(

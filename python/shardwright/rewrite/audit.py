@@ -3,13 +3,16 @@
 The passes run before XLA partitions, so they can only estimate what it will do with either.
 """
 
+import contextlib
 import os
-import warnings
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 
 from shardwright.analysis.faults import has_transposed_fft, may_abort, results_losing_signs
 from shardwright.analysis.hlo import Program, parse_hlo
 from shardwright.analysis.traffic import Decision, Ruling, is_long, weigh
-from shardwright.errors import InputError, RewriteWarning
+from shardwright.errors import InputError, warn
 from shardwright.ir.entry import device_count, with_main
 from shardwright.ir.mlir import Module
 from shardwright.ir.modules import module_bytecode, parse_module, restore_module
@@ -18,52 +21,89 @@ from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.presets import IF_PROFITABLE
 from shardwright.rewrite.run import Run
 
-VARIABLE = "SHARDWRIGHT_AUDIT"
 MOVE_BITS = "sw-move-bits"
+_VARIABLE = "SHARDWRIGHT_AUDIT"
 _MOST_STORED_DEVICES = 256
 
 
 def is_switched_on() -> bool:
-    return os.environ.get(VARIABLE, "").strip().lower() not in ("0", "false", "no", "off")
+    return os.environ.get(_VARIABLE, "").strip().lower() not in ("0", "false", "no", "off")
 
 
 class Audit:
-    """Holds copies of both modules, so that `decide` can run on any thread."""
+    """Of the rewrites of one module. `options` are serialised `CompileOptions` for CPUs."""
 
-    def __init__(
-        self, original: Module, rewritten: Module, platform: str | None, options: bytes | None
-    ) -> None:
-        self._modules = [module_bytecode(with_main(each)) for each in (original, rewritten)]
+    def __init__(self, original: Module, platform: str | None, options: bytes | None = None):
+        self.original = original
+        self.is_for_cpu = platform in (None, "cpu")
         self._devices, self._options = device_count(original), options
-        self._is_for_cpu = platform in (None, "cpu")
+        self._stock: Future[Program] | None = None
 
-    def decide(self) -> Decision:
-        """Raises `NoRehearsalError` if XLA cannot be asked."""
+    def start(self) -> None:
+        """Ask about the original in the background, while the caller rewrites or compiles."""
+        with contextlib.suppress(InputError):
+            self._started()
+
+    def decide(self, rewritten: Module, compiled: str | None = None) -> Decision:
+        """`compiled` is the rewrite's HLO for CPUs, if at hand. Warns if XLA cannot be asked."""
         try:
-            stock = self._rehearse(self._modules[0])
+            return self._decide(rewritten, compiled)
+        except InputError as error:  # such as a module without an entry function
+            return Decision(Ruling.UNMEASURED, str(error))
+        except NoRehearsalError as error:
+            warn(f"shardwright could not audit a rewrite: {error}; {_VARIABLE}=0 skips the audit")
+            return Decision(Ruling.UNMEASURED, str(error))
+
+    def _decide(self, rewritten: Module, compiled: str | None) -> Decision:
+        try:
+            stock = self._started().result()
         except RejectedError as error:
             return Decision(Ruling.UNMEASURED, f"XLA rejects the original on CPUs: {error}")
         except AbortedError:
             return Decision(Ruling.ORIGINAL_FAILS, "XLA aborts on the original")
         try:
-            ours = self._rehearse(self._modules[1])
+            ours = self._rehearse(_runnable(rewritten)) if compiled is None else parse_hlo(compiled)
         except RejectedError as error:
             return Decision(Ruling.FAULT, f"XLA rejects it: {error}")
         except AbortedError:
             return Decision(Ruling.FAULT, "XLA would abort the process on it")
-        if self._is_for_cpu and has_transposed_fft(stock):
+        if self.is_for_cpu and has_transposed_fft(stock):
             return Decision(Ruling.ORIGINAL_FAILS, "a Fourier transform of the original would fail")
-        if self._is_for_cpu and has_transposed_fft(ours):
+        if self.is_for_cpu and has_transposed_fft(ours):
             return Decision(Ruling.FAULT, "XLA would fail to run a Fourier transform in it")
         if (lost := results_losing_signs(ours)) and lost - results_losing_signs(stock):
             return Decision(Ruling.LOSES_SIGNS, "XLA would turn -0.0 into 0.0 as it moves data")
         return weigh(ours, stock)
 
+    def _started(self) -> Future[Program]:
+        if self._stock is None:
+            module = _runnable(self.original)
+            self._stock = _in_background(lambda: self._rehearse(module))
+        return self._stock
+
     def _rehearse(self, module: bytes) -> Program:
+        return parse_hlo(rehearse(module, self._devices, self._options))
+
+
+def _in_background(work: Callable[[], Program]) -> Future[Program]:
+    """Unlike an executor, this works after the main thread has ended, and never delays the exit."""
+    future: Future[Program] = Future()
+
+    def fulfil() -> None:
         try:
-            return parse_hlo(rehearse(module, self._devices, self._options))
-        except InputError as error:
-            raise NoRehearsalError(f"XLA's answer cannot be read: {error}") from None
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=fulfil, name="shardwright-audit", daemon=True).start()
+    except RuntimeError:  # Python is shutting down
+        fulfil()
+    return future
+
+
+def _runnable(module: Module) -> bytes:
+    return module_bytecode(with_main(module))
 
 
 def mend(run: Run, decision: Decision) -> bool:
@@ -74,11 +114,6 @@ def mend(run: Run, decision: Decision) -> bool:
     return False
 
 
-def unaudited(error: NoRehearsalError) -> str:
-    """The warning for a rewrite that is kept on trust."""
-    return f"shardwright could not audit a rewrite, because {error}; {VARIABLE}=0 skips the audit"
-
-
 def audit_stored(run: Run, original: Module) -> Decision:
     """For a program that is not being compiled: undo `run`, in place, if the audit says so."""
     if not run.gains or not is_switched_on():
@@ -86,15 +121,9 @@ def audit_stored(run: Run, original: Module) -> Decision:
     is_large = is_long(original) or device_count(original) > _MOST_STORED_DEVICES
     if is_large and not may_abort(run.module):
         return Decision(Ruling.UNMEASURED, "the program is large")
-    try:
-        decision = Audit(original, run.module, run.platform, None).decide()
-    except InputError as error:
-        return Decision(Ruling.UNMEASURED, str(error))
-    except NoRehearsalError as error:
-        warnings.warn(unaudited(error), RewriteWarning, stacklevel=2)
-        return Decision(Ruling.UNMEASURED, str(error))
-    if mend(run, decision):
-        return audit_stored(run, original)
+    audit = Audit(original, run.platform)
+    while mend(run, decision := audit.decide(run.module)):
+        pass
     if decision.ruling.restores:
         run.changed()
         with run.module.context as context:
