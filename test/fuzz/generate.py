@@ -6,7 +6,7 @@ import random
 import jax.numpy as jnp
 from hypothesis import strategies as st
 
-from fuzz import computation, control, movement  # noqa: F401 (they register their families)
+from fuzz import computation, control, movement, spellings  # noqa: F401 (they register)
 from fuzz.case import axes_of, precision_for
 from fuzz.writer import Array, Writer, indented, partition_spec
 from support.programs import mesh_of

@@ -164,11 +164,15 @@ def test_stored_programs_are_audited(arguments, tmp_path, capfd):
 def test_without_a_helper_process_both_are_compiled(arguments, given_to_xla, monkeypatch, tmp_path):
     rehearsal._worker.stop()
     monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
-    with pytest.warns(sw.RewriteWarning, match="could not audit.*cannot start.*missing"):
+    with pytest.raises(sw.Error, match=r"cannot audit.*cannot start.*missing"):
+        traffic(jit_ranks(), *arguments)
+    given_to_xla.clear()
+    monkeypatch.setenv("SHARDWRIGHT_STRICT", "0")
+    with pytest.warns(sw.RewriteWarning, match=r"cannot audit.*cannot start.*missing"):
         assert traffic(jit_ranks(), *arguments) == STOCK
     assert len(given_to_xla) == 2
     text = jit_ranks(jax.jit).lower(*arguments).as_text()
-    with pytest.warns(sw.RewriteWarning, match="could not audit"):
+    with pytest.warns(sw.RewriteWarning, match="cannot audit"):
         assert sw.transform(text) != sw.transform(text, "none")
 
 

@@ -51,6 +51,13 @@ def test_it_starts_again_if_killed_while_idle():
     assert gathered_bytes(2) == 16
 
 
+def test_a_banner_from_the_site_does_not_confuse_it(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome', end='', flush=True)")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    rehearsal._worker.stop()
+    assert gathered_bytes(2) == 16
+
+
 def test_a_changed_jaxlib_is_named(tmp_path, monkeypatch):
     (tmp_path / "jaxlib.py").touch()
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])

@@ -125,6 +125,14 @@ def test_bad_input(given, cause):
         sw.transform(given)
 
 
+@pytest.mark.parametrize("use", [sw.transform, sw.explain])
+def test_bytecode_that_would_crash_the_reader(use):
+    text = "func.func @f(%x: tensor<4xf32>) -> tensor<4xf32> { return %x : tensor<4xf32> }"
+    data = module_bytecode(parse_module(text))
+    with pytest.raises(sw.InputError, match="damaged"):
+        use(data.replace(b"\x04=\x05", b"\x04=\x00"))  # the number of top operations
+
+
 def test_a_truncated_export(exported):
     with pytest.raises(sw.InputError):
         sw.transform(exported.serialize()[:-40])

@@ -34,6 +34,12 @@ def is_yes(setting: str) -> bool:
     return setting.strip().lower() in ("1", "true", "yes", "on")
 
 
+def warn_or_raise(message: str) -> None:
+    if is_strict():
+        raise Error(message)
+    warn(message)
+
+
 def warn_shardy_is_off() -> None:
     warn(
         "shardwright changes nothing in a program lowered with Shardy switched off; "

@@ -8,6 +8,7 @@ import jax
 
 from shardwright.analysis.faults import may_abort
 from shardwright.analysis.traffic import Ruling, decide, is_long
+from shardwright.integration.failures import warn_or_raise
 from shardwright.ir.entry import device_count
 from shardwright.ir.mlir import Module
 from shardwright.rewrite.audit import Audit, is_switched_on, mend
@@ -18,7 +19,8 @@ def audit_of(original: Module, platform: str, options: Any) -> Audit | None:
     """None if audits are off. `options` are the `CompileOptions` that JAX chose."""
     if not is_switched_on():
         return None
-    audit = Audit(original, platform, options.SerializeAsString() if platform == "cpu" else None)
+    given = options.SerializeAsString() if platform == "cpu" else None
+    audit = Audit(original, platform, given, warn_or_raise)
     # The passes leave the other cores idle. Little is wasted if they then change nothing.
     if device_count(original) > 1 and not is_long(original):
         audit.start()

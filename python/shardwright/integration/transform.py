@@ -51,7 +51,7 @@ def _transform(program: Any, pipeline: str, platform: str | None) -> Any:
 
 
 def _transform_stored(data: Any, pipeline: str, platform: str | None) -> bytes:
-    program = read_program(data)
+    program = read_program(data, wary=True)
     if program.format == Format.EXPORT:
         return rewrite_serialized_export(data, pipeline, platform)
     module = rewrite_copy(program.module, pipeline, platform).module

@@ -86,7 +86,7 @@ def refuse_if_fatal(data: bytes) -> None:
     """MLIR's reader trusts its input: damage can crash or hang it. So a child goes first."""
     try:
         status = subprocess.run(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable or "python", "-P", "-m", __name__],
             input=data,
             capture_output=True,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -94,6 +94,8 @@ def refuse_if_fatal(data: bytes) -> None:
         ).returncode
     except subprocess.TimeoutExpired:
         raise InputError(f"this {format_of(data).value} is damaged: MLIR's reader hangs") from None
+    except OSError:
+        return  # no child can start, which is no reason to refuse sound input
     if status not in (0, 1):  # 1 is an exception, which reading it here will show
         raise InputError(
             f"this {format_of(data).value} is damaged, or nested too deeply: MLIR's reader crashes"

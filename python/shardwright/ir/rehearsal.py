@@ -8,11 +8,10 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 from shardwright.errors import Error
+from shardwright.ir import rehearsal_worker
 
-_SCRIPT = Path(__file__).with_name("rehearsal_worker.py")
 _CRASHES = ("SIGABRT", "SIGSEGV", "SIGFPE", "SIGILL", "SIGBUS", "SIGTRAP")
 
 
@@ -58,7 +57,7 @@ class _Worker:
         path = os.pathsep.join(entry for entry in sys.path if entry and isinstance(entry, str))
         try:
             self.process = subprocess.Popen(
-                [sys.executable or "python", "-P", str(_SCRIPT)],
+                [sys.executable or "python", "-P", rehearsal_worker.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -72,20 +71,22 @@ class _Worker:
             raise NoRehearsalError(f"the process that asks XLA cannot start: {text}")
 
     def _exchange(self, request: object) -> tuple[bool, str]:
+        """With no request, wait for the answer that a new process gives unasked."""
         process = self.process
         assert process is not None and process.stdin is not None and process.stdout is not None
         try:
-            if request is not None:
+            if request is None:
+                while process.stdout.readline() not in (rehearsal_worker.GREETING, b""):
+                    pass
+            else:
                 pickle.dump(request, process.stdin)
                 process.stdin.flush()
             succeeded, text = pickle.load(process.stdout)
-        except (EOFError, OSError):
+        except (EOFError, OSError, pickle.UnpicklingError):
             code = process.wait()
             if any(-code == getattr(signal, name, None) for name in _CRASHES):
                 raise AbortedError(f"it crashed with {signal.Signals(-code).name}") from None
             raise NoRehearsalError(f"the process that asks XLA ended with code {code}") from None
-        except pickle.UnpicklingError:
-            raise NoRehearsalError("the process that asks XLA gave no clear answer") from None
         return succeeded, text
 
     def stop(self) -> None:

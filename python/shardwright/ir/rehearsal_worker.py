@@ -11,6 +11,8 @@ import pickle
 import sys
 from typing import Any
 
+GREETING = b"shardwright asks XLA\n"
+"""Ends whatever Python's start-up files have printed."""
 _BEFORE_SCHEDULING = 0
 _PROBE = b"func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
 
@@ -61,6 +63,7 @@ class _Compiler:
 def main() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # XLA may print
+    answers.write(b"\n" + GREETING)
 
     def answer(succeeded: bool, text: str) -> None:
         pickle.dump((succeeded, text), answers)

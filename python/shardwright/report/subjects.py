@@ -117,7 +117,7 @@ def is_compiled_text(fun: Any) -> bool:
 def compilable(fun: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Compilable:
     if isinstance(fun, jax.export.Exported):
         if _stands_alone(fun, jax.tree.leaves((args, kwargs))):
-            return compilable(bytes(fun.mlir_module_serialized), (), {})
+            return stored(read_program(bytes(fun.mlir_module_serialized)).module)
         fun = fun.call
     if isinstance(fun, jax.stages.Traced):
         fun = fun.lower()
@@ -128,13 +128,13 @@ def compilable(fun: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Comp
         module = fun.compiler_ir("stablehlo")
         return Compilable(copy_module(module), fun, requested_pipeline(module))
     if isinstance(fun, os.PathLike):
-        return stored(read_program(read_file(fun), str(fun)).module)
+        return stored(read_program(read_file(fun), str(fun), wary=True).module)
     if not isinstance(fun, str | bytes | bytearray | memoryview | Module):
         raise InputError(
             "expected a function, a lowered, compiled or exported one, a module or a path, "
             f"not {type(fun).__name__}"
         )
-    return stored(read_program(fun).module)
+    return stored(read_program(fun, wary=True).module)
 
 
 def stored(module: Module) -> Compilable:

@@ -31,9 +31,19 @@ def is_switched_on() -> bool:
 
 
 class Audit:
-    """Of the rewrites of one module. `options` are serialised `CompileOptions` for CPUs."""
+    """Of the rewrites of one module.
 
-    def __init__(self, original: Module, platform: str | None, options: bytes | None = None):
+    `options` are serialised `CompileOptions` for CPUs. `complain` hears of what should not happen.
+    """
+
+    def __init__(
+        self,
+        original: Module,
+        platform: str | None,
+        options: bytes | None = None,
+        complain: Callable[[str], None] = warn,
+    ) -> None:
+        self._complain = complain
         self.original = original
         self.is_for_cpu = platform in (None, "cpu")
         self._devices, self._options = device_count(original), options
@@ -45,13 +55,13 @@ class Audit:
             self._started()
 
     def decide(self, rewritten: Module, compiled: str | None = None) -> Decision:
-        """`compiled` is the rewrite's HLO for CPUs, if at hand. Warns if XLA cannot be asked."""
+        """`compiled` is the rewrite's HLO for CPUs, if at hand."""
         try:
             return self._decide(rewritten, compiled)
         except InputError as error:  # such as a module without an entry function
             return Decision(Ruling.UNMEASURED, str(error))
         except NoRehearsalError as error:
-            warn(f"shardwright could not audit a rewrite: {error}; {_VARIABLE}=0 skips the audit")
+            self._complain(f"shardwright cannot audit a rewrite: {error}; {_VARIABLE}=0 skips it")
             return Decision(Ruling.UNMEASURED, str(error))
 
     def _decide(self, rewritten: Module, compiled: str | None) -> Decision:
@@ -64,6 +74,7 @@ class Audit:
         try:
             ours = self._rehearse(_runnable(rewritten)) if compiled is None else parse_hlo(compiled)
         except RejectedError as error:
+            self._complain(f"shardwright made a program that XLA rejects: {error}")
             return Decision(Ruling.FAULT, f"XLA rejects it: {error}")
         except AbortedError:
             return Decision(Ruling.FAULT, "XLA would abort the process on it")
