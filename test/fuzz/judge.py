@@ -137,7 +137,8 @@ class _Trial:
             is_unforeseen = "abort" in reason and not may_abort(parse_module(rewritten.text))
             is_fault = is_unforeseen or "rejects" in reason
             return verdict("failure in XLA" if is_fault else AVOIDED, reason)
-        want, has_stock = self.want, ruling is not Ruling.ORIGINAL_FAILS
+        want = self.want
+        has_stock = ruling is not Ruling.ORIGINAL_FAILS and "rejects the original" not in reason
         allowed = census(self.stock.as_text()) if has_stock else None
         self.enter("XLA" if has_stock else BASELINE)
         ours = Executable(rewritten.text, quick=True)

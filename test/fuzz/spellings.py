@@ -45,7 +45,8 @@ def refine_or_tile(w, x):
 def take_out_of_bounds(w, x):
     dim = w.dim(x)
     n = x.shape[dim]
-    at = f"{w.pick('np', 'jnp')}.arange({n}) * {w.pick(1, 1, 2, -1)} + {w.shift(n)}"
+    module = w.pick("np", "jnp") if n < 100 else "jnp"  # JAX makes a large constant an argument
+    at = f"{module}.arange({n}) * {w.pick(1, 1, 2, -1)} + {w.shift(n)}"
     if w.one_in(3):
         spread = f"lax.broadcast_in_dim({at}, {x.shape}, [{dim}])"
         return f"jnp.take_along_axis({x}, {spread}, {dim}, mode='clip')"
