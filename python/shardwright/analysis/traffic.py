@@ -54,6 +54,8 @@ class Decision:
     ruling: Ruling
     reason: str = ""
     """Why the original is restored, or why nothing was measured."""
+    loses_signs: bool = False
+    """Whether XLA would turn -0.0 into 0.0 in the rewritten program, like the original or not."""
 
 
 def decide(original: Module, our_hlo: Callable[[], str], stock_hlo: Callable[[], str]) -> Decision:

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 
 from shardwright.analysis.faults import has_transposed_fft, may_abort, results_losing_signs
 from shardwright.analysis.hlo import Program, parse_hlo
@@ -83,8 +84,10 @@ class Audit:
         if self.is_for_cpu and has_transposed_fft(ours):
             return Decision(Ruling.FAULT, "XLA would fail to run a Fourier transform in it")
         if (lost := results_losing_signs(ours)) and lost - results_losing_signs(stock):
-            return Decision(Ruling.LOSES_SIGNS, "XLA would turn -0.0 into 0.0 as it moves data")
-        return weigh(ours, stock)
+            reason = "XLA would turn -0.0 into 0.0 as it moves data"
+            return Decision(Ruling.LOSES_SIGNS, reason, loses_signs=True)
+        decision = weigh(ours, stock)
+        return replace(decision, loses_signs=bool(lost) and not decision.ruling.restores)
 
     def _started(self) -> Future[Program]:
         if self._stock is None:
@@ -119,7 +122,7 @@ def _runnable(module: Module) -> bytes:
 
 def mend(run: Run, decision: Decision) -> bool:
     """Change the rewritten program, if that may answer the objection. It is tried once."""
-    if decision.ruling is Ruling.LOSES_SIGNS and not run.statistics[MOVE_BITS]:
+    if decision.loses_signs and not run.statistics[MOVE_BITS]:
         run_pipeline(run, MOVE_BITS)
         return bool(run.statistics[MOVE_BITS])
     return False

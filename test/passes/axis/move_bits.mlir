@@ -52,3 +52,32 @@ func.func @wide_or_whole_numbers(
   %1 = stablehlo.slice %b [3:4] : (tensor<8xi32>) -> tensor<1xi32>
   return %0, %1 : tensor<3xf32>, tensor<1xi32>
 }
+
+// -----
+
+// CHECK-LABEL: @a_roll_stays_a_roll
+// CHECK: %[[BITS:.*]] = stablehlo.bitcast_convert %arg0
+// CHECK-NEXT: %[[TAIL:.*]] = stablehlo.slice %[[BITS]] [7:8]
+// CHECK-NEXT: %[[HEAD:.*]] = stablehlo.slice %[[BITS]] [0:7]
+// CHECK-NEXT: stablehlo.concatenate %[[TAIL]], %[[HEAD]]
+sdy.mesh @mesh = <["x"=4]>
+func.func @a_roll_stays_a_roll(
+    %a: tensor<8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}) -> tensor<8xf32> {
+  %0 = stablehlo.slice %a [7:8] : (tensor<8xf32>) -> tensor<1xf32>
+  %1 = stablehlo.slice %a [0:7] : (tensor<8xf32>) -> tensor<7xf32>
+  %2 = stablehlo.concatenate %0, %1, dim = 0 : (tensor<1xf32>, tensor<7xf32>) -> tensor<8xf32>
+  return %2 : tensor<8xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @gather
+// CHECK: stablehlo.gather{{.*}} -> tensor<3xui32>
+sdy.mesh @mesh = <["x"=4]>
+func.func @gather(
+    %a: tensor<128xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}]>}, %at: tensor<3x1xi32>) -> tensor<3xf32> {
+  %0 = "stablehlo.gather"(%a, %at) <{
+    dimension_numbers = #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>,
+    slice_sizes = array<i64: 1>}> : (tensor<128xf32>, tensor<3x1xi32>) -> tensor<3xf32>
+  return %0 : tensor<3xf32>
+}

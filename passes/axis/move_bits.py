@@ -1,0 +1,126 @@
+"""Floats that XLA would move by adding zeros to them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from shardwright.analysis.shardings import obstacle_to_propagation
+from shardwright.ir.builder import Builder
+from shardwright.ir.mlir import Op, Value, ir
+from shardwright.ir.modules import attribute_names
+from shardwright.ir.ops import producer, walk
+from shardwright.ir.sharding import Axes, Sharding, shard_count
+from shardwright.ir.types import element_bytes, element_type, rank, shape, tensor
+from shardwright.passes.axis.bits import all_on_bits, on_bits
+from shardwright.rewrite.audit import MOVE_BITS
+from shardwright.rewrite.registry import NoOptions, module_pass
+from shardwright.rewrite.rewriter import erase_dead_operations
+from shardwright.rewrite.run import Run
+
+_GATHER = "stablehlo.gather"
+_JOINS = ("stablehlo.concatenate", "stablehlo.dynamic_update_slice")
+_USE_IN_PLACE = ("stablehlo.reduce", "stablehlo.return")
+
+Shardings = Mapping[Value, Sharding | None]
+
+
+@module_pass(MOVE_BITS)
+def move_bits(run: Run, options: NoOptions) -> None:
+    """Move floats as integers where XLA would add zeros to them, which turns -0.0 into 0.0.
+
+    XLA does so for a gather from a sharded array, and to replicate a thin dimension, which has at
+    most half as many elements as shards. The audit runs this pass where it sees that happen.
+
+    Before: `broadcast(x[:, 0:1])` with sharded columns
+
+    After: `broadcast(bitcast(replicate(bitcast(x[:, 0:1]))))`, in as many bytes
+    """
+    if reason := obstacle_to_propagation(run.module):
+        run.refuse(MOVE_BITS, run.module.operation, reason)
+        return
+    shardings, builder, uses, movers = run.shardings(), Builder(), [], []
+    for op in walk(run.module.operation):
+        if op.name == _GATHER or op.name in _JOINS:
+            movers += [op] if _adds_zeros(op, shardings) else []
+            continue
+        for index, x in enumerate(op.operands):
+            sharding = _computed_in(x, shardings)
+            if (axes := _thin_axes(x, sharding)) and not _keeps(op, axes, shardings):
+                uses += [(op, index, sharding, axes)] if sharding and _has_signs(x) else []
+    for op, index, sharding, axes in uses:
+        builder.move_before(op)
+        op.operands[index] = _replicated_as_bits(builder, op.operands[index], sharding, axes)
+    for op in movers:
+        builder.move_before(op)
+        op.result.replace_all_uses_with(_moved_as_bits(builder, op))
+    if uses or movers:
+        run.statistics[MOVE_BITS] += len(uses) + len(movers)
+        erase_dead_operations(run)
+        run.changed()
+
+
+def _thin_axes(value: Value, sharding: Sharding | None) -> Axes:
+    if sharding is None or sharding.unreduced:
+        return ()
+    pairs = zip(shape(value), sharding.dims, strict=True)
+    return tuple(axis for n, axes in pairs if 0 < 2 * n <= shard_count(axes) for axis in axes)
+
+
+def _computed_in(value: Value, shardings: Shardings) -> Sharding | None:
+    """XLA slices first, and only then reshards."""
+    cut = producer(value, "stablehlo.slice", "stablehlo.dynamic_slice")
+    before = None if cut is None else shardings[cut.operands[0]]
+    return before if _thin_axes(value, before) else shardings[value]
+
+
+def _keeps(user: Op, axes: Axes, shardings: Shardings) -> bool:
+    kept = (_thin_axes(result, shardings[result]) for result in user.results)
+    return user.name in _USE_IN_PLACE or any(set(axes) <= set(each) for each in kept)
+
+
+def _has_signs(value: Value) -> bool:
+    element = element_type(value)
+    if isinstance(element, ir.FloatType):
+        return bool(element.width == 8 * element_bytes(element))
+    return isinstance(element, ir.ComplexType)
+
+
+def _moved(op: Op) -> list[Value]:
+    """The leading operands, whose elements end up in the result."""
+    return [op.operands[0]] if op.name == _GATHER else list(filter(rank, op.operands))
+
+
+def _adds_zeros(op: Op, shardings: Shardings) -> bool:
+    if not _has_signs(op.result):
+        return False
+    if op.name == _GATHER:
+        sharding = shardings[op.operands[0]]
+        return sharding is not None and bool(sharding.axes)
+    # XLA gives the parts the sharding of the whole before it replicates them.
+    whole = shardings[op.result]
+    ways = ((x, way) for x in _moved(op) for way in (_computed_in(x, shardings), whole))
+    return any(itertools.starmap(_thin_axes, ways))
+
+
+def _replicated_as_bits(builder: Builder, x: Value, sharding: Sharding, axes: Axes) -> Value:
+    def replicate(bits: Value) -> Value:
+        return builder.constrain(builder.constrain(bits, sharding), sharding.without(axes))
+
+    return on_bits(builder, x, replicate)
+
+
+def _moved_as_bits(builder: Builder, op: Op) -> Value:
+    """Slices are taken again from the bits, or XLA would no longer recognise a roll."""
+    cuts = [(x, producer(x, "stablehlo.slice")) for x in _moved(op)]
+    sources = list(dict.fromkeys(x if cut is None else cut.operands[0] for x, cut in cuts))
+
+    def again(like: Op, operands: Sequence[Value]) -> Value:
+        attributes = {name: like.attributes[name] for name in attribute_names(like.attributes)}
+        type_ = tensor(shape(like.result), element_type(operands[0]))
+        return builder.create(like.name, operands, [type_], attributes).result
+
+    def move(converted: Sequence[Value]) -> Value:
+        bits = dict(zip(sources, converted, strict=True))
+        parts = [bits[x] if cut is None else again(cut, [bits[cut.operands[0]]]) for x, cut in cuts]
+        return again(op, [*parts, *list(op.operands)[len(parts) :]])
+
+    return all_on_bits(builder, sources, move)
