@@ -15,7 +15,13 @@ from shardwright.ir import manual
 from shardwright.ir.builder import Builder
 
 KEPT = sorted((Path(__file__).parent / "cases").glob("*.case"))
-_EXCUSES = {"traffic": (), "zero": (), "abort": (AVOIDED,), "stock": (RESCUED,)}
+_EXCUSES = {
+    "traffic": (),
+    "zero": (),
+    "abort": (AVOIDED,),
+    "fft": (AVOIDED, RESCUED),
+    "stock": (RESCUED,),
+}
 """By the first word of a kept case's name, what may become of it besides a plain rewrite."""
 QUICK = range(36)
 HEADER = """

@@ -16,8 +16,8 @@ from shardwright.ir.modules import clone_module, restore_module
 from shardwright.rewrite.locks import is_lock_path, resolve_lock_file
 from shardwright.rewrite.presets import IF_PROFITABLE, PRESETS
 from shardwright.rewrite.resolve import IfProfitable, Pipeline, Stage, resolve_text
-from shardwright.rewrite.rewriter import erase_dead_operations
 from shardwright.rewrite.run import Run
+from shardwright.rewrite.tidying import erase_dead_operations, pin_trimming_slices
 
 __all__ = ["Pipeline", "PipelineSpec", "resolve_pipeline", "run_pipeline", "shortest_name"]
 
@@ -87,7 +87,9 @@ def _run_if_profitable(run: Run, guard: IfProfitable, instrument: Instrument | N
     original, gains, revision = clone_module(run.module), run.gains, run.revision
     erase_dead_operations(run)
     _run_stages(run, guard.stages, instrument)
-    if run.gains == gains and run.revision != revision:
+    if run.gains > gains:
+        pin_trimming_slices(run)
+    elif run.revision != revision:
         run.changed()
         restore_module(run.module, original)
         run.refuse(IF_PROFITABLE, run.module.operation, "no rewrite reduced communication")

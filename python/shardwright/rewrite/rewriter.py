@@ -8,7 +8,6 @@ from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import (
     TERMINATORS,
-    functions,
     is_pure,
     is_used,
     producer,
@@ -151,15 +150,3 @@ def is_dead(op: Op) -> bool:
     if any(map(is_used, op.results)):
         return False
     return op.name not in TERMINATORS and op.name != "sdy.sharding_constraint" and is_pure(op)
-
-
-def erase_dead_operations(run: Run) -> None:
-    """Shardy gives them no sharding, so a pass would take their values to be replicated."""
-    erased = False
-    for function in functions(run.module).values():
-        for op in reversed(walk(function)[1:]):
-            if is_dead(op) and op.name != "stablehlo.custom_call":  # those are kept as they are
-                op.erase()
-                erased = True
-    if erased:
-        run.changed()

@@ -1,0 +1,74 @@
+"""What `sw-if-profitable` does before and after its passes, so that XLA accepts the result."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from shardwright.ir.builder import Builder
+from shardwright.ir.mlir import Op, sdy
+from shardwright.ir.ops import functions, ints_attr, operations, walk
+from shardwright.ir.sharding import Mesh, read_meshes, replicated
+from shardwright.ir.types import rank, shape
+from shardwright.rewrite.rewriter import is_dead
+from shardwright.rewrite.run import Run
+
+
+def erase_dead_operations(run: Run) -> None:
+    """Shardy gives them no sharding, so a pass would take their values to be replicated."""
+    erased = False
+    for function in functions(run.module).values():
+        for op in reversed(walk(function)[1:]):
+            if is_dead(op) and op.name != "stablehlo.custom_call":  # those are kept as they are
+                op.erase()
+                erased = True
+    if erased:
+        run.changed()
+
+
+def pin_trimming_slices(run: Run) -> None:
+    """Split each slice that only trims the end of the last blocks from the reshard of its result.
+
+    On each device such a slice is its operand, and XLA's cache of reshards confuses the two.
+    """
+    meshes = list(read_meshes(run.module).values())
+    devices = max((mesh.size for mesh in meshes), default=1)
+    left_to_xla = _outside_manual_regions(run.module.operation, meshes)
+    candidates = [op for op in left_to_xla if _may_only_trim(op, devices)]
+    pins = []
+    for op in candidates:
+        x, shardings = op.operands[0], run.shardings()
+        if (before := shardings[x]) is not None and not before.unreduced:
+            after = shardings[op.result] or replicated(before.mesh, rank(x))
+            is_same_block = before.local_shape(shape(x)) == before.local_shape(shape(op.result))
+            if is_same_block and after.dims != before.dims:
+                pins.append((op, before, after))
+    builder = Builder()
+    for op, before, after in pins:
+        builder.move_before(op)
+        trimmed = builder.slice(op.operands[0], [0] * rank(op.result), shape(op.result))
+        pinned = builder.constrain(trimmed, before)
+        op.result.replace_all_uses_with(builder.constrain(pinned, after))
+        op.erase()
+        run.changed()
+
+
+def _outside_manual_regions(root: Op, meshes: Sequence[Mesh]) -> Iterator[Op]:
+    """A region that leaves some axis to XLA does not count."""
+    for block in (block for region in root.regions for block in region.blocks):
+        for op in operations(block):
+            yield op
+            if op.name == "sdy.manual_computation":
+                taken = set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
+                if any(taken == {axis.name for axis in mesh.axes} for mesh in meshes):
+                    continue
+            yield from _outside_manual_regions(op, meshes)
+
+
+def _may_only_trim(op: Op, devices: int) -> bool:
+    """Whether it takes less than one element for each device from the ends of a shared array."""
+    if op.name != "stablehlo.slice" or any(ints_attr(op, "start_indices")):
+        return False
+    x = op.operands[0]
+    trimmed = [whole - part for whole, part in zip(shape(x), shape(op.result), strict=True)]
+    is_shared = len(list(itertools.islice(x.uses, 2))) == 2
+    is_dense = set(ints_attr(op, "strides")) == {1}
+    return is_shared and is_dense and 0 < max(trimmed) < devices
