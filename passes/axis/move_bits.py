@@ -14,7 +14,7 @@ from shardwright.passes.axis.bits import all_on_bits, on_bits
 from shardwright.rewrite.audit import MOVE_BITS
 from shardwright.rewrite.registry import NoOptions, module_pass
 from shardwright.rewrite.run import Run
-from shardwright.rewrite.tidying import erase_dead_operations, pin_trimming_slices
+from shardwright.rewrite.tidying import erase_dead_operations, make_acceptable
 
 _GATHER = "stablehlo.gather"
 _JOINS = ("stablehlo.concatenate", "stablehlo.dynamic_update_slice")
@@ -56,7 +56,7 @@ def move_bits(run: Run, options: NoOptions) -> None:
         run.statistics[MOVE_BITS] += len(uses) + len(movers)
         erase_dead_operations(run)
         run.changed()
-        pin_trimming_slices(run)
+        make_acceptable(run)
 
 
 def _thin_axes(value: Value, sharding: Sharding | None) -> Axes:

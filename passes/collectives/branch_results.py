@@ -1,7 +1,8 @@
 """A conditional whose branches end in differently sharded regions."""
 
-from shardwright.ir.mlir import Op, Value, ir, sdy
-from shardwright.ir.ops import body, producer, terminator
+from shardwright.ir.mlir import Op
+from shardwright.ir.ops import body, terminator
+from shardwright.ir.sharding import stated_sharding
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter, require
 
@@ -19,19 +20,11 @@ def shield_branch_results(op: Op, rw: Rewriter) -> None:
     """
     require(len(op.results) == 1, "it does not have exactly one result")
     ends = [terminator(body(op, index)) for index in range(len(op.regions))]
-    stated = [(end, text) for end in ends if (text := _stated_sharding(end.operands[0]))]
-    differing = [end for end, text in stated if text != stated[0][1]]
+    stated = [(end, s) for end in ends if (s := stated_sharding(end.operands[0])) is not None]
+    differing = [end for end, sharding in stated if sharding != stated[0][1]]
     require(bool(differing), "its branches state no different shardings")
     for end in differing:
         rw.move_before(end)
         x = end.operands[0]
         end.operands[0] = rw.hlo("optimization_barrier", [x], x.type)
     rw.modified(op)
-
-
-def _stated_sharding(value: Value) -> str | None:
-    if (op := producer(value, "sdy.manual_computation")) is not None:
-        stated = sdy.TensorShardingPerValueAttr(op.attributes["out_shardings"]).shardings
-        return str(stated[ir.OpResult(value).result_number])
-    op = producer(value, "sdy.sharding_constraint")
-    return None if op is None else str(op.attributes["sharding"])

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
+import shardwright as sw
 from support.programs import mesh_of
 
 _TOLERANCES = {"bfloat16": 0.05, "float16": 0.01, "float64": 1e-10, "complex128": 1e-10}
@@ -89,6 +90,16 @@ class Case:
         return [*arrays, *map(np.int32, self.settings["INTEGERS"])]
 
     def lower(self, sharded):
+        return self._lowered(jax.jit, sharded).as_text()
+
+    def compile(self, pipeline):
+        """As a user would, with `sw.jit`."""
+        quick = {"xla_backend_optimization_level": 0}
+        jit = functools.partial(sw.jit, pipeline=pipeline, compiler_options=quick)
+        with precision_for(self.settings["DTYPE"]):
+            return self._lowered(jit, sharded=True).compile()
+
+    def _lowered(self, jit, sharded):
         mesh = mesh_of(**self.settings["MESH"])
         options = {"keep_unused": True}
         if sharded:
@@ -98,4 +109,4 @@ class Case:
                 options[key] = tuple(None if s is None else NamedSharding(mesh, s) for s in chosen)
         with precision_for(self.settings["DTYPE"]):
             program = self._run(mesh, sharded)["program"]
-            return jax.jit(program, **options).lower(*self.arguments).as_text()
+            return jit(program, **options).lower(*self.arguments)

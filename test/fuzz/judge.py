@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fuzz.case import Case
+from fuzz.case import Case, precision_for
 from shardwright.analysis.faults import may_abort
 from shardwright.analysis.traffic import Decision, Ruling
 from shardwright.ir.modules import module_text, parse_module
@@ -76,7 +76,7 @@ def _judge(case, pipeline, enter):
     once = _rewrite(original, pipeline)
     if once.text == original:
         return Verdict("unchanged")
-    trial = _Trial(case, original, enter, pipeline in PRESETS)
+    trial = _Trial(case, original, enter, pipeline)
     verdict = trial.judge(once)
     if verdict.outcome in ("rewritten", DEEP_HALO):
         enter("the pipeline")
@@ -117,7 +117,7 @@ class _Trial:
     case: Case
     original: str
     enter: Callable
-    promises_traffic: bool
+    pipeline: str
 
     @functools.cached_property
     def want(self):
@@ -141,8 +141,13 @@ class _Trial:
         has_stock = ruling is not Ruling.ORIGINAL_FAILS and "rejects the original" not in reason
         allowed = census(self.stock.as_text()) if has_stock else None
         self.enter("XLA" if has_stock else BASELINE)
-        ours = Executable(rewritten.text, quick=True)
-        if wrong := _difference(got := ours(*self.case.arguments), want, self.case.tolerance):
+        if is_second or ruling is Ruling.RESTORE:
+            ours = Executable(rewritten.text, quick=True)
+        else:  # the same program, by the way that users take
+            ours = self.case.compile(self.pipeline)
+        with precision_for(self.case.settings["DTYPE"]):
+            got = list(map(np.asarray, ours(*self.case.arguments)))
+        if wrong := _difference(got, want, self.case.tolerance):
             equal = all(map(_equal_as_numbers, got, want))
             if has_stock or equal:
                 self.enter(BASELINE)
@@ -157,7 +162,7 @@ class _Trial:
         if ruling is Ruling.RESTORE:
             is_needed = is_second or moved.bytes > allowed.bytes
             outcome = RESTORED if is_needed else "restored without need"
-        elif moved.bytes > allowed.bytes and self.promises_traffic:
+        elif moved.bytes > allowed.bytes and self.pipeline in PRESETS:
             halves = 2 * moved.messages <= allowed.messages
             outcome = DEEP_HALO if halves and 8 * moved.bytes <= 9 * allowed.bytes else MORE_BYTES
         detail = f"messages / bytes: {moved}, stock {allowed}"

@@ -5,6 +5,7 @@ import os
 
 import jax
 
+import shardwright as sw
 from fuzz.judge import BASELINE, Verdict, failure_in, judge
 
 _PATIENCE_SECONDS = 180
@@ -19,6 +20,7 @@ def use_virtual_devices():
 
 def _serve(connection, pipeline):
     use_virtual_devices()
+    sw.set_strict()
     while True:
         connection.send(judge(connection.recv(), pipeline, announce=connection.send))
 

@@ -16,6 +16,7 @@ from jax.sharding import PartitionSpec as P
 import shardwright as sw
 from shardwright.integration.hooks import compile_observed
 from shardwright.integration.jit import pipeline_of
+from support.census import census
 from support.observe import MERGE, slices, trim
 from support.programs import assert_same, mesh_of, sample
 
@@ -299,3 +300,28 @@ class TestExplicitMesh:
         with pytest.raises(ValueError, match="broadcasting") as caught:
             sw.jit(lambda u: u + jnp.ones(3))(u)
         assert not any("shardwright" in note for note in getattr(caught.value, "__notes__", ()))
+
+
+def smoothed(v):
+    return v.at[1:-1].add(v[2:] + v[:-2])
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: jnp.pad(x[:40], 2, "reflect"),
+        lambda x: jnp.cumsum(jnp.pad(x, 2)),
+        lambda x: (x, jax.lax.fori_loop(0, 3, lambda _, v: smoothed(v), jnp.pad(x, 2))),
+        lambda x: smoothed(x.reshape(4, 16)),
+    ],
+)
+def test_results_that_only_part_of_an_axis_can_split(fun):
+    """They have no `out_shardings`, and JAX cannot name the sharding that they are computed in."""
+    values = jnp.asarray(sample((64,), "int32"))
+    x = jax.device_put(values, NamedSharding(mesh_of(x=8), P("x")))
+    stock, ours = (jit(fun).lower(x).compile() for jit in (jax.jit, sw.jit))
+    assert census(ours.as_text()).bytes < census(stock.as_text()).bytes
+    assert ours.output_shardings == stock.output_shardings
+    assert_same(ours(x), fun(values))
+    exported = sw.transform(jax.export.export(jax.jit(fun))(x))
+    assert_same(jax.jit(exported.call)(x), fun(values))

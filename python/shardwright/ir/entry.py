@@ -1,7 +1,7 @@
 """A module as a whole program: its entry function, and the devices it runs on."""
 
 from shardwright.errors import InputError
-from shardwright.ir.mlir import Module, ir
+from shardwright.ir.mlir import Module, Op, ir
 from shardwright.ir.modules import clone_module
 from shardwright.ir.ops import body, functions, int_attr, text_attr
 from shardwright.ir.sharding import read_meshes
@@ -15,16 +15,16 @@ def device_count(module: Module) -> int:
     return max([1, *counts])
 
 
+def is_public(function: Op) -> bool:
+    key = "sym_visibility"
+    return key not in function.attributes or text_attr(function, key) == "public"
+
+
 def with_main(module: Module) -> Module:
     """A copy whose entry is `@main`: a module's one public function may have any name."""
     module = clone_module(module)
     known = functions(module)
-    public = [
-        function
-        for function in known.values()
-        if "sym_visibility" not in function.attributes
-        or text_attr(function, "sym_visibility") == "public"
-    ]
+    public = list(filter(is_public, known.values()))
     if "main" not in known and len(public) != 1:
         raise InputError(f"the module has no @main, and {len(public)} public functions")
     entry = known["main"] if "main" in known else public[0]

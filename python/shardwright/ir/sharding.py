@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from shardwright.ir.mlir import Attribute, Module, Op, ir, sdy
-from shardwright.ir.ops import operations, text_attr
+from shardwright.ir.mlir import Attribute, Module, Op, Value, ir, sdy
+from shardwright.ir.ops import operations, producer, text_attr
 from shardwright.ir.types import Shape
 
 
@@ -165,6 +165,15 @@ def signature_sharding(function: Op, side: str, index: int) -> Attribute | None:
     """The `#sdy.sharding` of one argument or result. `side` is "arg_attrs" or "res_attrs"."""
     named = function.attributes[side][index] if side in function.attributes else {}
     return named["sdy.sharding"] if "sdy.sharding" in named else None  # noqa: SIM401
+
+
+def stated_sharding(value: Value) -> Attribute | None:
+    """The `#sdy.sharding` that a constraint or a manual region gives to its result `value`."""
+    if (op := producer(value, "sdy.manual_computation")) is not None:
+        stated = sdy.TensorShardingPerValueAttr(op.attributes["out_shardings"]).shardings
+        return stated[ir.OpResult(value).result_number]
+    op = producer(value, "sdy.sharding_constraint")
+    return None if op is None else op.attributes["sharding"]
 
 
 def closed_dims(attribute: Attribute) -> list[bool]:

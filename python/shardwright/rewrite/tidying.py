@@ -1,12 +1,21 @@
-"""What `sw-if-profitable` does before and after its passes, so that XLA accepts the result."""
+"""What `sw-if-profitable` does before and after its passes, for the sake of XLA and JAX."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 
 from shardwright.ir.builder import Builder
-from shardwright.ir.mlir import Op, sdy
-from shardwright.ir.ops import functions, ints_attr, operations, walk
-from shardwright.ir.sharding import Mesh, read_meshes, replicated
+from shardwright.ir.entry import is_public
+from shardwright.ir.mlir import Attribute, Op, ir, sdy
+from shardwright.ir.ops import body, functions, ints_attr, operations, terminator, walk
+from shardwright.ir.sharding import (
+    Mesh,
+    read_meshes,
+    read_sharding,
+    replicated,
+    sharding_attr,
+    signature_sharding,
+    stated_sharding,
+)
 from shardwright.ir.types import rank, shape
 from shardwright.rewrite.rewriter import is_dead
 from shardwright.rewrite.run import Run
@@ -24,7 +33,41 @@ def erase_dead_operations(run: Run) -> None:
         run.changed()
 
 
-def pin_trimming_slices(run: Run) -> None:
+def make_acceptable(run: Run) -> None:
+    """Steer the rewritten program around what XLA or JAX would reject."""
+    _pin_trimming_slices(run)
+    _open_uneven_results(run)
+
+
+def _open_uneven_results(run: Run) -> None:
+    """Let Shardy round the shardings of results to whole axes, the only kind that JAX can name.
+
+    A result without a sharding would take that of the region that makes it, as final.
+    """
+    meshes = read_meshes(run.module)
+    for function in functions(run.module).values():
+        if len(function.regions[0].blocks) != 1 or not is_public(function):
+            continue
+        results = terminator(body(function)).operands
+        for index, result in enumerate(results):
+            stated = stated_sharding(result)
+            if stated is None or signature_sharding(function, "res_attrs", index) is not None:
+                continue
+            sharding = read_sharding(stated, meshes)
+            if sharding.divides(shape(result)) and all(a.pre_size is None for a in sharding.axes):
+                continue
+            described: list[dict[str, Attribute]] = [{} for _ in results]
+            if "res_attrs" in function.attributes:
+                listed = function.attributes["res_attrs"]
+                described = [{named.name: named.attr for named in each} for each in listed]
+            anything = replicated(sharding.mesh, rank(result))
+            described[index]["sdy.sharding"] = sharding_attr(anything, closed=False)
+            each_result = list(map(ir.DictAttr.get, described))
+            function.attributes["res_attrs"] = ir.ArrayAttr.get(each_result)
+            run.changed()
+
+
+def _pin_trimming_slices(run: Run) -> None:
     """Split each slice that only trims the end of the last blocks from the reshard of its result.
 
     On each device such a slice is its operand, and XLA's cache of reshards confuses the two.
