@@ -2,7 +2,12 @@
 
 import pytest
 
-from shardwright.analysis.faults import has_transposed_fft, may_abort, results_losing_signs
+from shardwright.analysis.faults import (
+    has_transposed_fft,
+    may_abort,
+    overwrites_what_it_reads,
+    results_losing_signs,
+)
 from shardwright.analysis.hlo import parse_hlo
 from shardwright.ir.modules import parse_module
 
@@ -86,3 +91,33 @@ def test_signs_are_lost_only_from_argument_to_result(before, combiner, after, lo
       %d = f32[4] {after}(%masked)
       ROOT %e = (f32[4], f32[4]) tuple(%plain, %d)"""
     assert results_losing_signs(program(body)) == losing
+
+
+@pytest.mark.parametrize(
+    ("target", "read", "is_wrong"),
+    [
+        ("%view", "slice(%x), slice={[0:6]}", True),
+        ("%view", "dynamic-slice(%x, %other), dynamic_slice_sizes={6}", True),
+        ("%view", "dynamic-slice(%x, %at), dynamic_slice_sizes={6}", False),
+        ("%view", "slice(%y), slice={[0:6]}", False),
+        ("%x", "slice(%x), slice={[0:6]}", False),
+    ],
+)
+def test_an_update_through_a_bitcast_must_not_read_its_array_elsewhere(target, read, is_wrong):
+    text = f"""HloModule m
+%fused {{
+  %x = f32[8] parameter(0)
+  %y = f32[8] parameter(1)
+  %at = s32[] constant(1)
+  %other = s32[] constant(0)
+  %view = f32[8] bitcast(%x)
+  %read = f32[6] {read}
+  %new = f32[6] sine(%read)
+  ROOT %updated = f32[8] dynamic-update-slice({target}, %new, %at)
+}}
+ENTRY %main {{
+  %a = f32[8] parameter(0)
+  ROOT %b = f32[8] fusion(%a, %a), kind=kLoop, calls=%fused
+}}
+"""
+    assert overwrites_what_it_reads(parse_hlo(text)) is is_wrong

@@ -99,6 +99,12 @@ class Case:
         with precision_for(self.settings["DTYPE"]):
             return self._lowered(jit, sharded=True).compile()
 
+    def step_by_step(self):
+        """The results on one device, with each operation compiled on its own."""
+        program = self._run(mesh_of(**self.settings["MESH"]), sharded=False)["program"]
+        with jax.disable_jit(), precision_for(self.settings["DTYPE"]):
+            return list(map(np.asarray, program(*map(jnp.asarray, self.arguments))))
+
     def _lowered(self, jit, sharded):
         mesh = mesh_of(**self.settings["MESH"])
         options = {"keep_unused": True}

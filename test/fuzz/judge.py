@@ -11,7 +11,7 @@ from fuzz.case import Case, precision_for
 from shardwright.analysis.faults import may_abort
 from shardwright.analysis.traffic import Decision, Ruling
 from shardwright.ir.modules import module_text, parse_module
-from shardwright.rewrite.audit import MOVE_BITS, audit_stored
+from shardwright.rewrite.audit import MOVE_BITS, SEPARATE_UPDATES, audit_stored
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.presets import PRESETS
 from shardwright.rewrite.run import Run
@@ -105,8 +105,8 @@ def _rewrite(text, pipeline):
         audit = audit_stored(run, parse_module(text))
         if not run.dropped:
             result = module_text(run.module)
-        elif run.statistics[MOVE_BITS]:  # `result` is the version that needed mending
-            audit = replace(audit, ruling=Ruling.LOSES_SIGNS)
+        elif {MOVE_BITS, SEPARATE_UPDATES} & set(+run.statistics):
+            audit = replace(audit, ruling=Ruling.FAULT)  # `result` is what needed mending
     return _Rewritten(module_text(parse_module(result)), sorted(+run.statistics), audit)
 
 
@@ -147,7 +147,9 @@ class _Trial:
             ours = self.case.compile(self.pipeline)
         with precision_for(self.case.settings["DTYPE"]):
             got = list(map(np.asarray, ours(*self.case.arguments)))
-        if wrong := _difference(got, want, self.case.tolerance):
+        wrong = _difference(got, want, self.case.tolerance)
+        # XLA miscompiles some programs even on one device, where it fuses their operations.
+        if wrong and _difference(got, self.case.step_by_step(), self.case.tolerance):
             equal = all(map(_equal_as_numbers, got, want))
             if has_stock or equal:
                 self.enter(BASELINE)

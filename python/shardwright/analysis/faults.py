@@ -147,3 +147,42 @@ def _is_float_sum(origin: _Origin) -> bool:
         return False
     steps = (each for _, callee in instruction.callees for each in callee.instructions)
     return any(step.opcode == "add" for step in steps)
+
+
+def overwrites_what_it_reads(program: Program) -> bool:
+    """Whether a fused update works in place on an array from which it also reads other positions.
+
+    XLA keeps the two apart, unless a bitcast in the fusion hides that they are the same array.
+    """
+    return any(
+        _updates_its_own_source(callee)
+        for computation in program.computations
+        for instruction in computation.instructions
+        if instruction.opcode == "fusion"
+        for _, callee in instruction.callees
+    )
+
+
+def _updates_its_own_source(fusion: Computation) -> bool:
+    update = _behind_bitcasts(fusion.root)
+    if update.opcode != "dynamic-update-slice" or update.operands[0].opcode != "bitcast":
+        return False
+    array = _behind_bitcasts(update.operands[0])
+    reached = {update.operands[1]}
+    for instruction in reversed(fusion.instructions):
+        if instruction in reached and not _reads_what_it_replaces(instruction, update):
+            reached.update(instruction.operands)
+    return array.opcode == "parameter" and array in reached
+
+
+def _reads_what_it_replaces(read: Instruction, update: Instruction) -> bool:
+    """A bitcast may add or drop dimensions of size 1, and with them their starts."""
+    fewer, more = sorted((read.operands[1:], update.operands[2:]), key=len)
+    in_order = iter(more)
+    return read.opcode == "dynamic-slice" and all(start in in_order for start in fewer)
+
+
+def _behind_bitcasts(instruction: Instruction) -> Instruction:
+    while instruction.opcode == "bitcast":
+        instruction = instruction.operands[0]
+    return instruction

@@ -39,7 +39,7 @@ class Ruling(enum.Enum):
     RESTORE = enum.auto()
     """More bytes."""
     FAULT = enum.auto()
-    """XLA would fail on the rewritten program, and not on the original."""
+    """XLA would abort on the rewritten program, fail on it, or miscompile it."""
     LOSES_SIGNS = enum.auto()
     """It would turn -0.0 into 0.0 where the original does not."""
     ORIGINAL_FAILS = enum.auto()
@@ -54,8 +54,8 @@ class Decision:
     ruling: Ruling
     reason: str = ""
     """Why the original is restored, or why nothing was measured."""
-    loses_signs: bool = False
-    """Whether XLA would turn -0.0 into 0.0 in the rewritten program, like the original or not."""
+    remedy: str | None = None
+    """A pass for what XLA would get wrong in the rewritten program, like the original or not."""
 
 
 def decide(original: Module, our_hlo: Callable[[], str], stock_hlo: Callable[[], str]) -> Decision:

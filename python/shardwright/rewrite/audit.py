@@ -10,7 +10,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 
-from shardwright.analysis.faults import has_transposed_fft, may_abort, results_losing_signs
+from shardwright.analysis.faults import (
+    has_transposed_fft,
+    may_abort,
+    overwrites_what_it_reads,
+    results_losing_signs,
+)
 from shardwright.analysis.hlo import Program, parse_hlo
 from shardwright.analysis.traffic import Decision, Ruling, is_long, weigh
 from shardwright.errors import InputError, warn
@@ -22,7 +27,7 @@ from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.presets import IF_PROFITABLE
 from shardwright.rewrite.run import Run
 
-MOVE_BITS = "sw-move-bits"
+MOVE_BITS, SEPARATE_UPDATES = "sw-move-bits", "sw-separate-updates"
 _VARIABLE = "SHARDWRIGHT_AUDIT"
 _MOST_STORED_DEVICES = 256
 
@@ -83,11 +88,15 @@ class Audit:
             return Decision(Ruling.ORIGINAL_FAILS, "a Fourier transform of the original would fail")
         if self.is_for_cpu and has_transposed_fft(ours):
             return Decision(Ruling.FAULT, "XLA would fail to run a Fourier transform in it")
+        if self.is_for_cpu and overwrites_what_it_reads(ours):
+            reason = "XLA would overwrite an array in it while it still reads that array"
+            return Decision(Ruling.FAULT, reason, SEPARATE_UPDATES)
         if (lost := results_losing_signs(ours)) and lost - results_losing_signs(stock):
             reason = "XLA would turn -0.0 into 0.0 as it moves data"
-            return Decision(Ruling.LOSES_SIGNS, reason, loses_signs=True)
+            return Decision(Ruling.LOSES_SIGNS, reason, MOVE_BITS)
         decision = weigh(ours, stock)
-        return replace(decision, loses_signs=bool(lost) and not decision.ruling.restores)
+        is_worth_mending = lost and not decision.ruling.restores
+        return replace(decision, remedy=MOVE_BITS) if is_worth_mending else decision
 
     def _started(self) -> Future[Program]:
         if self._stock is None:
@@ -121,11 +130,11 @@ def _runnable(module: Module) -> bytes:
 
 
 def mend(run: Run, decision: Decision) -> bool:
-    """Change the rewritten program, if that may answer the objection. It is tried once."""
-    if decision.loses_signs and not run.statistics[MOVE_BITS]:
-        run_pipeline(run, MOVE_BITS)
-        return bool(run.statistics[MOVE_BITS])
-    return False
+    """Apply the decision's remedy, if that is yet to be tried. Says whether anything changed."""
+    if decision.remedy is None or run.statistics[decision.remedy]:
+        return False
+    run_pipeline(run, decision.remedy)
+    return bool(run.statistics[decision.remedy])
 
 
 def audit_stored(run: Run, original: Module) -> Decision:
