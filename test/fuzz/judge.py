@@ -234,7 +234,8 @@ class _Trial:
                     if not (wrong := wrong & ~excused).any():
                         continue
                 # XLA miscompiles some programs even on one device, where it fuses operations.
-                self.enter(BASELINE)
+                # An excuse that cannot be had is none, so a failure from here on is a fault.
+                self.enter("a second reference")
                 wrong = wrong & misses(got, self.case.step_by_step(sample)[index])
                 if wrong.any():
                     wrong &= misses(got, self.case.without_library_kernels[sample][index])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fuzz.case import Case
 from fuzz.generate import seeded_source
 from fuzz.judge import AVOIDED, COSTS_MORE, DEEP_HALO, RESCUED, RESTORED, judge
 from fuzz.shrink import shrink
@@ -89,6 +90,13 @@ def test_a_planted_fault_is_caught(plant, monkeypatch):
         plant(patch)
         caught = next(n for n in QUICK if judge(seeded_source(n)).outcome == "wrong values")
     assert quick_verdict(caught).outcome in ("rewritten", RESTORED, COSTS_MORE, DEEP_HALO)
+
+
+def test_a_wrong_value_is_a_fault_even_if_an_excuse_cannot_be_tried(monkeypatch):
+    plant_off_by_one(monkeypatch)
+    monkeypatch.setattr(Case, "step_by_step", lambda *given: 1 / 0)
+    source = HEADER + "def program(a):\n    return (a[jnp.arange(2, 10)],)"
+    assert judge(source, "sw-inline,sw-normalize").outcome == "failure in a second reference"
 
 
 def test_a_fault_is_shrunk(monkeypatch):
