@@ -6,7 +6,6 @@ from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ELEMENTWISE, body, producer
 from shardwright.ir.sharding import (
     Sharding,
-    are_whole,
     closed_dims,
     read_meshes,
     read_sharding,
@@ -77,9 +76,8 @@ def _dims(sharding: Sharding | None) -> object:
 
 def _is_finer(sharding: Sharding, have: Sharding | None, whole: Shape) -> bool:
     """Whether each device can cut its block from what it would hold, and JAX can name that."""
-    is_nameable = sharding.divides(whole) and are_whole(sharding.axes)
     is_whole = have is None or not have.axes
-    return is_nameable and (
+    return sharding.is_nameable(whole) and (
         is_whole or bool(have and have.mesh == sharding.mesh and have.covers(sharding))
     )
 

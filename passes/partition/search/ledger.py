@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Se
 from typing import NamedTuple
 
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.sharding import Sharding, are_whole, replicated, shard_count
+from shardwright.ir.sharding import Sharding, replicated, shard_count
 from shardwright.ir.types import rank, shape
 from shardwright.ops.choices import (
     Pricer,
@@ -100,7 +100,7 @@ class Ledger:
 
     def output_sharding(self, output: Output) -> Sharding:
         hint, have = self.sites.hint(output.value), self.sharding(output.value)
-        is_nameable = have.divides(shape(output.value)) and are_whole(have.axes)
+        is_nameable = have.is_nameable(shape(output.value))
         return have if output.is_open and is_nameable and hint.covers(have) else hint
 
     def has_moved(self, name: Value) -> bool:

@@ -122,6 +122,10 @@ class Sharding(Interned):
     def divides(self, whole: Sequence[int]) -> bool:
         return all(n % shard_count(axes) == 0 for n, axes in zip(whole, self.dims, strict=True))
 
+    def is_nameable(self, whole: Sequence[int]) -> bool:
+        """Whether JAX can give it to an array of this shape."""
+        return self.divides(whole) and are_whole(self.axes)
+
     def describe(self, whole: Sequence[int], element: object) -> str:
         """JAX's notation, such as `f32[8@x,4]`."""
         return typed_shape(element, whole, self.dims)

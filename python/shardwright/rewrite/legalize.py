@@ -77,7 +77,7 @@ def _open_uneven_results(run: Run) -> None:
             if stated is None or signature_sharding(function, "res_attrs", index) is not None:
                 continue
             sharding = read_sharding(stated, meshes)
-            if sharding.divides(shape(result)) and _on_whole_axes(sharding) == sharding:
+            if sharding.is_nameable(shape(result)):
                 continue
             described: list[dict[str, Attribute]] = [{} for _ in results]
             if "res_attrs" in function.attributes:
