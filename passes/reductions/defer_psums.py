@@ -22,9 +22,10 @@ from shardwright.spmd.monoid import SUM, Monoid, monoid_of
 from shardwright.spmd.split_reductions import accumulator, widen
 
 _REGION = "sdy.manual_computation"
+_ALL_REDUCE = "stablehlo.all_reduce"
 
 
-@pattern("defer_float_psums", _REGION, group="sw-collectives", exact=False)
+@pattern("defer_float_psums", _REGION, group="sw-collectives", exact=False, needs=_ALL_REDUCE)
 def defer_float_psums(op: Op, rw: Rewriter) -> None:
     """Merge a region's floating-point `psum`s, and move them past linear operations and loops.
 
@@ -35,7 +36,7 @@ def defer_float_psums(op: Op, rw: Rewriter) -> None:
     _defer(op, rw, "defer_float_psums", floats=True)
 
 
-@pattern("defer_exact_psums", _REGION, group="sw-collectives")
+@pattern("defer_exact_psums", _REGION, group="sw-collectives", needs=_ALL_REDUCE)
 def defer_exact_psums(op: Op, rw: Rewriter) -> None:
     """Do as `defer_float_psums` for integer sums, `pmax` and `pmin`.
 
@@ -50,7 +51,7 @@ def _defer(region: Op, rw: Rewriter, name: str, floats: bool) -> None:
     require(not regions_around(region), "it is handled with the region around it")
     kinds: dict[tuple[Monoid, Groups, Op], list[Op]] = {}
     for op in walk(region):
-        if op.name == "stablehlo.all_reduce" and (groups := groups_of(op, rw)):
+        if op.name == _ALL_REDUCE and (groups := groups_of(op, rw)):
             monoid = monoid_of(body(op))
             if monoid in MOVABLE and monoid.is_exact(element_type(op.result)) != floats:
                 kinds.setdefault((monoid, groups, regions_around(op)[0]), []).append(op)

@@ -26,12 +26,13 @@ from shardwright.spmd.repeats import Repeats
 
 _SEAMS = (SLICE, CONCATENATE, PAD, RESHAPE)
 _BETWEEN = ELEMENTWISE | {*CONSTRAINTS, RESHAPE}
+_PRODUCT = "stablehlo.dot_general"
 _NEARBY = 8
 _STOCK_COPIES = 2
 """XLA sends each element of a part at least twice, in padded permutes or there and back."""
 
 
-@pattern("interleave_fused", _SEAMS, group="sw-projections")
+@pattern("interleave_fused", _SEAMS, group="sw-projections", needs=_PRODUCT)
 def interleave_fused(op: Op, rw: Rewriter) -> None:
     """Give each device its columns of every matrix in a fused weight, so that splits are local.
 
@@ -45,7 +46,9 @@ def interleave_fused(op: Op, rw: Rewriter) -> None:
     _interleave(op, rw, exact=True)
 
 
-@pattern("interleave_fused_sums", _SEAMS, group="sw-projections", exact=False, benefit=2)
+@pattern(
+    "interleave_fused_sums", _SEAMS, group="sw-projections", exact=False, benefit=2, needs=_PRODUCT
+)
 def interleave_fused_sums(op: Op, rw: Rewriter) -> None:
     """Also interleave a fused dimension that is summed over, as it is in a backward pass.
 
@@ -128,7 +131,7 @@ def _is_near_product(start: Value, onwards: bool) -> bool:
     pending = [start]
     for value in itertools.islice(pending, _NEARBY):
         for op in users(value) if onwards else filter(None, [producer(value)]):
-            if op.name == "stablehlo.dot_general":
+            if op.name == _PRODUCT:
                 return bool(size_in_bytes(start))
             if op.name in _BETWEEN:
                 pending += op.results if onwards else op.operands

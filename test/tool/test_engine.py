@@ -45,6 +45,24 @@ def test_a_cycle_names_its_patterns_and_no_others():
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
+def test_a_pattern_is_tried_only_once_the_operation_that_it_needs_is_there():
+    tried = []
+    pattern("needy", "func.return", needs="stablehlo.cosine")(lambda op, rw: tried.append(op.name))
+    renaming("bringer", "negate", "cosine")
+    rewritten(SHARDED, "sw-apply{patterns=needy}")
+    assert not tried
+    rewritten(SHARDED, "sw-apply{patterns=needy;bringer}")
+    assert tried == ["func.return"]
+
+
+def test_a_plugins_pass_is_not_trusted_for_its_name():
+    @module_pass("sw-mine")
+    def mine(run, options):
+        run.obstacle()
+
+    assert not rewritten(SHARDED, "sw-mine").is_unobstructed
+
+
 def test_endless_growth_is_a_cycle():
     @pattern("grow", "stablehlo.negate")
     def grow(op, rw):

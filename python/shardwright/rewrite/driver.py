@@ -23,7 +23,15 @@ _WORKAROUNDS = {bug.rewrite for bug in KNOWN_BUGS}
 
 def apply_patterns(run: Run, patterns: Sequence[Pattern]) -> int:
     """Rewrite the module to a fixed point, and return the number of rewrites."""
-    return _Driver(run, patterns).drive()
+    names = {name for name, _ in run.named_operations()}
+    hopeful = [each for each in patterns if each.needs is None or each.needs in names]
+    if all(names.isdisjoint(each.roots) for each in hopeful):
+        return 0
+    steps = _Driver(run, hopeful).drive()
+    missed = {each.needs for each in patterns} - {None, *names}
+    if steps and missed and any(name in missed for name, _ in run.named_operations()):
+        steps += apply_patterns(run, patterns)
+    return steps
 
 
 class _Driver:

@@ -75,13 +75,9 @@ def run_pipeline(run: Run, pipeline: PipelineSpec, instrument: Instrument | None
 def _refuse_if_unguarded(run: Run, stages: Sequence[Stage | IfProfitable]) -> None:
     """A guard leaves a module that is too deep or long alone. Without one, our passes refuse it."""
     plain = [stage for stage in stages if not isinstance(stage, IfProfitable)]
-    ours = [stage.name for stage in plain if _is_ours(stage)]
+    ours = [stage.name for stage in plain if stage.is_ours]
     if ours and len(plain) == len(stages) and (reason := CallGraph(run.module).excess()):
         raise PassError(ours[0], reason)
-
-
-def _is_ours(stage: Stage) -> bool:
-    return stage.name.startswith("sw-")
 
 
 @contextlib.contextmanager
@@ -133,7 +129,7 @@ def _run_pass(run: Run, stage: Stage) -> None:
     revision, prefix = run.revision, ""
     try:
         stage.apply(run)
-        if not _is_ours(stage):
+        if not stage.is_ours:
             run.distrust()
         if run.revision != revision:
             prefix = "it left invalid IR: "

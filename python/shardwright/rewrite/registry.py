@@ -34,6 +34,7 @@ class Pattern:
     group: str | None = None
     exact: bool = True
     benefit: int = 1
+    needs: str | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ def pattern(
     exact: bool = True,
     benefit: int = 1,
     doc: str | None = None,
+    needs: str | None = None,
 ) -> Callable[[Function], Function]:
     """Register a function `(op, rewriter)` that rewrites a `root` operation or raises `Decline`.
 
@@ -142,12 +144,13 @@ def pattern(
         exact: False if it may reorder a floating-point sum or product.
         benefit: Patterns are tried by falling benefit, then by name.
         doc: Its reference entry, with a before and an after. By default, the docstring.
+        needs: An operation without which it never fires. It is not tried in a module that has none.
     """
     roots = (root,) if isinstance(root, str) else tuple(sorted(root))
 
     def register(function: Function) -> Function:
         text = inspect.cleandoc(doc or function.__doc__ or "")
-        _REGISTRY.add(Pattern(name, roots, function, text, group, exact, benefit))
+        _REGISTRY.add(Pattern(name, roots, function, text, group, exact, benefit, needs))
         return function
 
     return register

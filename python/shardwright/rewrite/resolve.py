@@ -27,6 +27,8 @@ class Stage:
 
     name: str
     apply: Callable[[Run], None]
+    is_ours: bool = False
+    """Whether it is built in, and so reports its changes and makes no obstacle to propagation."""
 
 
 @dataclass(frozen=True)
@@ -137,8 +139,9 @@ class _Resolver:
             self._find("pattern", member.name)
         if entry.requests:
             self._requests(list(entry.requests(options)))
-        trusted = offer.build == SHARDWRIGHT
-        return [Stage(step.name, functools.partial(_run_registered, entry, options, trusted))]
+        is_ours = offer.build == SHARDWRIGHT
+        apply = functools.partial(_run_registered, entry, options, is_ours)
+        return [Stage(step.name, apply, is_ours)]
 
     def _requests(self, requests: Sequence[Request]) -> None:
         available = [request for request in requests if self._find("pattern", request.name)]
@@ -164,7 +167,7 @@ def _run_foreign(provider: Provider, text: str, run: Run) -> None:
     provider.run_passes(run, text)
 
 
-def _run_registered(entry: Pass, options: Any, trusted: bool, run: Run) -> None:
+def _run_registered(entry: Pass, options: Any, is_ours: bool, run: Run) -> None:
     entry.apply(run, options)
-    if not trusted:  # a plugin that forgets to say so would leave handles to erased values
+    if not is_ours:  # a plugin that forgets to say so would leave handles to erased values
         run.changed()
