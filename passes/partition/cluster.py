@@ -41,23 +41,27 @@ class Clustering:
         *ops, self._end = operations(block)
         self.infos: dict[Op, OpInfo] = {}
         self._is_sorted = False
+        makers: dict[Value, OpInfo] = {}
         for op in ops:
-            self.infos[op] = self._info(op)
+            self.infos[op] = self._info(op, makers)
         self._ordered = list(self.infos.values())
         self._leave_idle_kernels()
         self._assign_phases()
 
-    def _info(self, op: Op) -> OpInfo:
-        values = inputs_of(op)
-        sources = [found for value in values if (found := self.infos.get(producer(value)))]
-        is_split = any(map(self._legality.is_split, [*values, *op.results]))
+    def _info(self, op: Op, makers: dict[Value, OpInfo]) -> OpInfo:
+        """The results of `op` are added to `makers`."""
+        values, results = inputs_of(op), list(op.results)
+        sources = [makers[value] for value in values if value in makers]
+        is_split = any(map(self._legality.is_split, results + values))
         try:
             role = self._legality.role(op)
         except Decline as refusal:
             role = None
             if is_split:
                 self._refuse(op, str(refusal))
-        return OpInfo(op=op, place=len(self.infos), sources=sources, role=role, is_split=is_split)
+        info = OpInfo(op=op, place=len(self.infos), sources=sources, role=role, is_split=is_split)
+        makers.update(dict.fromkeys(results, info))
+        return info
 
     def _leave_idle_kernels(self) -> None:
         """What XLA does as well joins only to connect two anchors. So a lone product stays XLA's,

@@ -18,13 +18,17 @@ def code_growth(nodes: Sequence[Node], tiles: Iterable[Tile]) -> int:
     deep halo their blocks are 76, 70 and 64 rows long, and they cost 900: a growth of 600.
     """
     kinds: dict[Node, int] = dict.fromkeys(nodes, 0)
+    alone: dict[Hashable, int] = {}
+    own = {node: alone.setdefault(_kind(node), len(alone)) for node in nodes}
+    sources = {node: [source for source, _ in node.reads()] for node in nodes}
     for _ in range(_CONTEXT):
         numbers: dict[Hashable, int] = {}
-        kinds = {node: numbers.setdefault(_kind(node, kinds), len(numbers)) for node in nodes}
+        keys = ((node, (own[node], *map(kinds.get, sources[node]))) for node in nodes)
+        kinds = {node: numbers.setdefault(key, len(numbers)) for node, key in keys}
     computed = {(kinds[t.node.node], sizes(t.box)) for t in tiles if isinstance(t.node, Compute)}
     return len(computed) - len({kind for kind, _ in computed})
 
 
-def _kind(node: Node, kinds: dict[Node, int]) -> Hashable:
-    reads = tuple((kinds[source], indices) for source, indices in node.reads())
+def _kind(node: Node) -> Hashable:
+    reads = tuple(indices for _, indices in node.reads())
     return node.how.name if isinstance(node, Map) else None, node.shape, reads

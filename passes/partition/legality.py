@@ -1,6 +1,6 @@
 """Which operations can join a region, and why the others cannot."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardwright.errors import Decline, require
@@ -28,8 +28,9 @@ from shardwright.ops.choices import (
 from shardwright.ops.elementwise import Elementwise
 from shardwright.ops.factors import SHIFTED, is_mapped
 from shardwright.ops.fft import FFT
+from shardwright.ops.movement import Shift
 from shardwright.ops.registry import rule_for
-from shardwright.ops.rule import OpRule, Target
+from shardwright.ops.rule import OpRule, Target, needs_of
 from shardwright.spmd.lowering import Lowering
 from shardwright.spmd.repeats import Repeats
 
@@ -95,18 +96,23 @@ class Legality:
 
     def role(self, op: Op) -> Role:
         """Raises `Decline` with the reason if `op` cannot join."""
-        for value in (*op.operands, *op.results):
+        operands, results = list(op.operands), list(op.results)
+        for value in operands + results:
             self._check_value(value)
         rule = rule_for(op)
-        if rule is not None and len(op.results) == 1 and is_generated(op.result):
+        if rule is not None and len(results) == 1 and is_generated(results[0]):
             return Role(rule=rule)
         self._check_obstacles(op)
         if op.name in CONTROL_FLOW:
             return self._control_flow(op)
-        if rule is None or not len(op.results):
+        if rule is None or not results:
             raise Decline("the partitioner has no rule for it")
-        if isinstance(rule, Elementwise) and self._lies_alike(op):
+        if isinstance(rule, Elementwise) and self._lies_alike(operands, results[0]):
             return Role(rule=rule)
+        if isinstance(rule, Shift) and (lying := self.sharding(results[0])) is self.sharding(
+            operands[0]
+        ):
+            return self._shift_role(op, rule, lying)
         require(not (len(op.regions) and captured_values(op)), "its body uses values from outside")
         rule.check_target(op, self.sharding, self.target.machine)
         return self._cheapest(op, rule)
@@ -135,9 +141,16 @@ class Legality:
         if sharding is not None and sharding.unreduced:
             raise Decline("it has an unreduced value")
 
-    def _lies_alike(self, op: Op) -> bool:
-        wanted = self._shardings[op.result]
-        return all((have := self._shardings[x]) is None or have is wanted for x in op.operands)
+    def _lies_alike(self, operands: Sequence[Value], result: Value) -> bool:
+        wanted = self._shardings[result]
+        return all((have := self._shardings[x]) is None or have is wanted for x in operands)
+
+    def _shift_role(self, op: Op, rule: Shift, lying: Sharding) -> Role:
+        """What `_cheapest` would find, far more slowly, if the array lies as the result does."""
+        needs = needs_of(op.operands, list(map(self.sharding, op.operands)))
+        mapped = Lowering(operands=needs, results=(lying,), emit=None, is_stock=True)
+        shifts = any(lying.dims[dim] for dim in rule.moved_dims(op))
+        return Role(rule=rule, lowering=mapped, stock=mapped, shifts=shifts)
 
     def _cheapest(self, op: Op, rule: OpRule) -> Role:
         given = self.sharding

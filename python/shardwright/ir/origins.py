@@ -7,7 +7,7 @@ import functools
 import re
 
 from shardwright.ir.mlir import Attribute, Context, Location, Module, Op, ir
-from shardwright.ir.ops import walk
+from shardwright.ir.ops import block_arguments, walk
 
 Origin = tuple[int, ...]
 """The number of an operation of the original, after those of the inlined calls around it.
@@ -45,9 +45,8 @@ class Origins:
         with module.context:
             for op in walk(module.operation):
                 op.location = self._read(op.location)[1]
-                for region in op.regions:
-                    for argument in (each for block in region.blocks for each in block.arguments):
-                        argument.set_location(self._read(argument.location)[1])
+                for argument in block_arguments(op):
+                    argument.set_location(self._read(argument.location)[1])
 
     def label(self, module: Module) -> None:
         """Replace each location by a name that XLA keeps, for `labelled_origin` to read."""

@@ -41,6 +41,10 @@ class Movement(OpRule):
             yield self.without_messages(op, given, split, is_stock=True)
 
 
+class Shift(Movement):
+    """It moves the elements of one array, each within its own dimensions."""
+
+
 def view(op: Op, indices: IndexMap) -> Patched:
     """The first operand, read through `indices`."""
     return indexed(Operand(0, shape(op.operands[0])), shape(op.result), indices)
@@ -92,7 +96,7 @@ class Broadcast(Movement):
 
 
 @rule("stablehlo.slice")
-class Slice(Movement):
+class Slice(Shift):
     def moved_dims(self, op: Op) -> Iterable[int]:
         return resized_dims(shape(op.operands[0]), shape(op.result))
 
@@ -112,7 +116,7 @@ class Slice(Movement):
 
 
 @rule("stablehlo.reverse")
-class Reverse(Movement):
+class Reverse(Shift):
     def moved_dims(self, op: Op) -> Iterable[int]:
         return ints_attr(op, "dimensions")
 
@@ -126,7 +130,7 @@ class Reverse(Movement):
 
 
 @rule("stablehlo.pad")
-class Pad(Movement):
+class Pad(Shift):
     def moved_dims(self, op: Op) -> Iterable[int]:
         return [dim for dim, widths in enumerate(pad_widths(op)) if any(widths)]
 

@@ -11,13 +11,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from shardwright.ir.mlir import Module, Op, Value, ir
-from shardwright.ir.ops import walk
+from shardwright.ir.ops import block_arguments, walk
 from shardwright.ir.origins import Origin, Origins
 
 _REGION = "sdy.manual_computation"
 _FRAME = ("builtin.module", "sdy.mesh", "func.func", "func.return")
 
-_Census = defaultdict[Origin, Counter[tuple[str, ir.Type | None]]]
+_Census = defaultdict[Origin, list[tuple[str, ir.Type | None]]]
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,16 @@ class Units:
         tied: Sequence[set[Origin]] = (),
     ) -> None:
         self._ops: dict[Origin, Op] = {}
+        self._kinds: dict[Origin, Hashable] = {}
         self._edges: list[tuple[Origin, Origin]] = []
         self._readers: defaultdict[Value, list[Origin]] = defaultdict(list)
         self._leaders: dict[Origin, Origin] = {}
         before = self._read_dataflow(original, origins)
         after, region_of = _read_rewritten(rewritten, origins, before)
-        made = roots | set(region_of) | {each for each in self._ops if after[each] - before[each]}
-        made = made.union(*tied)
-        self._leaders = {o: o for o in self._ops if o in made or after[o] != before[o]}
+        changed = {each for each in self._ops if not _are_same(after[each], before[each])}
+        grown = {each for each in changed if after[each] and _has_more(after[each], before[each])}
+        made = roots.union(region_of, grown, *tied)
+        self._leaders = {o: o for o in self._ops if o in made or o in changed}
         self._group(region_of)
         for run in tied:
             for pair in itertools.pairwise(sorted(run & self._leaders.keys())):
@@ -68,8 +70,8 @@ class Units:
         self.units = list(map(self._unit, groups))
 
     def _unit(self, group: list[Origin]) -> Unit:
-        ops = [self._ops[origin] for origin in group]
-        return Unit(frozenset(group), next(filter(_has_arrays, ops)), tuple(map(_kind, ops)))
+        first = next(filter(_has_arrays, map(self.operation, group)))
+        return Unit(frozenset(group), first, tuple(self._kinds[origin] for origin in group))
 
     def operation(self, origin: Origin) -> Op:
         return self._ops[origin]
@@ -92,18 +94,19 @@ class Units:
 
     def _read_dataflow(self, module: Module, origins: Origins) -> _Census:
         """Constants and what is computed from them alone connect nothing, and join no unit."""
-        census: _Census = defaultdict(Counter)
+        census: _Census = defaultdict(list)
         sources: dict[Value, Origin | None] = {}  # None for an argument of a function
         for op in walk(module.operation):
-            name, origin = op.name, origins.of(op)
-            census[origin][_kind(op)] += 1
-            is_frame = name in _FRAME
+            kind, origin = _kind(op), origins.of(op)
+            census[origin].append(kind)
+            is_frame = kind[0] in _FRAME
             read = [x for x in op.operands if x in sources]
-            arguments = [x for region in op.regions for b in region.blocks for x in b.arguments]
-            sources.update(dict.fromkeys(arguments, None if is_frame else origin))
+            if arguments := block_arguments(op):
+                sources.update(dict.fromkeys(arguments, None if is_frame else origin))
             if is_frame or not origin or not (read or len(op.regions)):
                 continue
             self._ops.setdefault(origin, op)
+            self._kinds.setdefault(origin, kind)
             sources.update(dict.fromkeys(op.results, origin))
             for x in read:
                 # A counter or a coefficient may reach arrays that have nothing else in common.
@@ -145,7 +148,7 @@ def _read_rewritten(
     module: Module, origins: Origins, before: _Census
 ) -> tuple[_Census, dict[Origin, int]]:
     """Its operations, and for those in a region that a pass made, the number of that region."""
-    census: _Census = defaultdict(Counter)
+    census: _Census = defaultdict(list)
     region_of: dict[Origin, int] = {}
     start = end = 0
     for place, op in enumerate(walk(module.operation)):
@@ -153,7 +156,7 @@ def _read_rewritten(
         if place < end:
             region_of[origin] = start
             continue
-        census[origin][_kind(op)] += 1
+        census[origin].append(_kind(op))
         if op.name == _REGION and not any(name == _REGION for name, _ in before[origin]):
             start, end = place, place + len(walk(op))
     return census, region_of
@@ -162,6 +165,14 @@ def _read_rewritten(
 def _kind(op: Op) -> tuple[str, ir.Type | None]:
     results = op.results
     return op.name, results[0].type if len(results) else None
+
+
+def _are_same(first: Sequence[Hashable], second: Sequence[Hashable]) -> bool:
+    return len(first) == len(second) and (first == second or not _has_more(first, second))
+
+
+def _has_more(first: Sequence[Hashable], second: Sequence[Hashable]) -> bool:
+    return bool(Counter(first) - Counter(second))
 
 
 def _has_arrays(op: Op) -> bool:

@@ -33,9 +33,10 @@ class Profile:
 
     def __init__(self, program: Program, meshes: Sequence[Mesh], unknown_trips: int) -> None:
         self.program = program
-        self._meshes = [mesh for mesh in meshes if mesh.size == program.devices]
+        fitting = [mesh for mesh in meshes if mesh.size == program.devices]
         self._repeats = count_repeats(program, unknown_trips)
-        self._axes = functools.cache(lambda groups: axes_crossed(groups, self._meshes))
+        # With `self` in it, every instruction would be left for the garbage collector to find.
+        self._axes = functools.cache(lambda groups: axes_crossed(groups, fitting))
 
     @functools.cached_property
     def cost(self) -> Cost:
