@@ -1,15 +1,23 @@
 """Recognising the programs on which XLA goes wrong."""
 
+import jax
+import jax.numpy as jnp
 import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 
+from shardwright.ir.mlir import ir
 from shardwright.ir.modules import parse_module
+from shardwright.rewrite.pipeline import run_pipeline
+from shardwright.rewrite.run import Run
+from shardwright.xla.aborts import encloses_partitioner, spares_the_partitioner
 from shardwright.xla.hlo import parse_hlo
-from shardwright.xla.known_bugs import (
-    encloses_partitioner,
+from shardwright.xla.miscompilations import (
     has_transposed_fft,
     overwrites_what_it_reads,
     results_losing_signs,
 )
+from support.programs import mesh_of
 
 
 def test_a_partitioner_that_a_pass_put_into_a_region():
@@ -120,3 +128,32 @@ ENTRY %main {{
 }}
 """
     assert overwrites_what_it_reads(parse_hlo(text)) is is_wrong
+
+
+ROWS, COLUMNS = P("x"), P(None, "x")
+
+
+def pick(table, places):
+    return jax.vmap(lambda row, place: row[place])(table, places[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("fun", "spec", "is_spared"),
+    [
+        (pick, ROWS, True),
+        (pick, COLUMNS, False),
+        (lambda x, i: x[i[:, 0]], ROWS, False),
+        (lambda x, i: pick(x[:10], i[:10]), ROWS, False),
+        (lambda x, i: jnp.concatenate([x, x], 1), ROWS, True),
+        (lambda x, i: jnp.concatenate([x, x], 0), ROWS, False),
+        (lambda x, i: jax.lax.pad(x, 0, [(4, 0, 0), (0, 0, 0)]), ROWS, True),
+        (lambda x, i: jax.lax.pad(x, 0, [(4, -4, 0), (0, 0, 0)]), ROWS, False),
+        (lambda x, i: jax.lax.pad(x, 0, [(1, 0, 1), (0, 0, 0)]), ROWS, False),
+    ],
+)
+def test_what_spares_the_partitioner(fun, spec, is_spared):
+    given = jax.ShapeDtypeStruct((16, 8), "int32", sharding=NamedSharding(mesh_of(x=4), spec))
+    run = Run(parse_module(jax.jit(fun).lower(given, given).as_text()))
+    run_pipeline(run, "sw-inline")
+    with run.module.context, ir.Location.unknown():
+        assert spares_the_partitioner(run.module, run.shardings) == is_spared

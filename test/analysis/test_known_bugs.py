@@ -12,7 +12,8 @@ from jax.sharding import PartitionSpec as P
 from shardwright.ir.mlir import JAXLIB_RELEASE
 from shardwright.rewrite.registry import registry
 from shardwright.xla.dry_compile import AbortedError, RejectedError, dry_compile
-from shardwright.xla.known_bugs import KNOWN_BUGS, has_twin_names
+from shardwright.xla.known_bugs import KNOWN_BUGS
+from shardwright.xla.miscompilations import has_twin_names
 from support.execute import Executable
 from support.programs import mesh_of
 

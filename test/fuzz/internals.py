@@ -17,12 +17,8 @@ from shardwright.rewrite.presets import PRESETS
 from shardwright.rewrite.run import Run
 from shardwright.xla.dry_compile import AbortedError, RejectedError, dry_compile
 from shardwright.xla.hlo import parse_hlo
-from shardwright.xla.known_bugs import (
-    MOVE_BITS,
-    SEPARATE_INT8,
-    SEPARATE_UPDATES,
-    results_losing_signs,
-)
+from shardwright.xla.known_bugs import MOVE_BITS, SEPARATE_INT8, SEPARATE_UPDATES
+from shardwright.xla.miscompilations import results_losing_signs
 from shardwright.xla.verdict import Verdict
 
 _WORKAROUNDS = {MOVE_BITS, SEPARATE_INT8, SEPARATE_UPDATES}

@@ -102,7 +102,7 @@ def test_a_dropped_rewrite_keeps_the_advice_of_the_passes(monkeypatch):
         smooth = heat(u)
         return smooth, jax.image.resize(image, (1024, 64), "linear")
 
-    def original(run, audit, decision, compile_):
+    def original(run, audit, decision, compile_, text):
         return compile_(audit.original), "it lost"
 
     monkeypatch.setattr(restoring, "better_executable", original)

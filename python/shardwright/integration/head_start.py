@@ -4,13 +4,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from shardwright.integration.restoring import shown_program
-from shardwright.ir.mlir import Module
+from shardwright.integration.restoring import hlo_text, shown_program
+from shardwright.ir.mlir import Module, ir
 from shardwright.ir.modules import clone_module
 from shardwright.rewrite.audit import Audit
 from shardwright.rewrite.run import Run
+from shardwright.xla.aborts import spares_the_partitioner
 from shardwright.xla.hlo import Program
-from shardwright.xla.known_bugs import spares_the_partitioner
 
 
 class HeadStart:
@@ -20,9 +20,12 @@ class HeadStart:
         self._run, self._compile = run, compile_
         # For an accelerator, the audit has compilations of its own to make in this thread.
         is_for_cpu = audit is not None and audit.is_for_cpu
-        self.is_safe = bool(is_for_cpu and run.gains and spares_the_partitioner(run.module))
+        with run.module.context, ir.Location.unknown():
+            is_asked = bool(is_for_cpu and run.gains)
+            self.is_safe = is_asked and spares_the_partitioner(run.module, run.shardings)
         self._made: dict[int, Future[Any]] = {}
         """By the revision of the run."""
+        self._shown: tuple[Any, str] = None, ""
 
     def begin(self) -> Program | None:
         """What XLA makes of the run's module, if it succeeds and shows that."""
@@ -37,7 +40,13 @@ class HeadStart:
             except Exception as error:  # it counts only if the audit keeps this module
                 made.set_exception(error)
         made = self._made[run.revision]
-        return None if made.exception() else shown_program(made.result())
+        return None if made.exception() else shown_program(self.text(made.result()))
+
+    def text(self, executable: Any) -> str:
+        """`hlo_text`, which is slow enough to remember."""
+        if self._shown[0] is not executable:
+            self._shown = executable, hlo_text(executable)
+        return self._shown[1]
 
     def compile(self, module: Module) -> Any:
         made = self._made.get(self._run.revision) if module is self._run.module else None

@@ -207,7 +207,9 @@ def _compile_job(
         return compile_(job.module)
     try:
         if audit is not None and decision is not None and run.gains:
-            executable, seen.dropped = better_executable(run, audit, decision, early.compile)
+            executable, seen.dropped = better_executable(
+                run, audit, decision, early.compile, early.text
+            )
         else:
             executable = compile_(run.module)
     except jax.errors.JaxRuntimeError as error:

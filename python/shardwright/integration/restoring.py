@@ -16,7 +16,7 @@ from shardwright.ir.ops import walk
 from shardwright.rewrite.audit import Audit
 from shardwright.rewrite.run import Run
 from shardwright.xla.hlo import Program, parse_hlo
-from shardwright.xla.known_bugs import NO_KERNEL, has_twin_names
+from shardwright.xla.miscompilations import NO_KERNEL, has_twin_names
 from shardwright.xla.verdict import Decision, Verdict, decide, is_long
 
 
@@ -40,20 +40,24 @@ def _compiled_program(compile_: Callable[[Module], Any], module: Module) -> Prog
     """None if the backend fails or shows nothing. `better_executable` then meets that itself."""
     try:
         with private.caching_by_locations():
-            return shown_program(compile_(module))
+            return shown_program(hlo_text(compile_(module)))
     except (InputError, jax.errors.JaxRuntimeError):
         return None
 
 
-def shown_program(executable: Any) -> Program | None:
+def shown_program(text: str) -> Program | None:
     """None if the backend does not show its programs."""
-    return parse_hlo(text) if (text := hlo_text(executable)) else None
+    return parse_hlo(text) if text else None
 
 
 def better_executable(
-    run: Run, audit: Audit, decision: Decision, compile_: Callable[[Module], Any]
+    run: Run,
+    audit: Audit,
+    decision: Decision,
+    compile_: Callable[[Module], Any],
+    text: Callable[[Any], str],
 ) -> tuple[Any, str | None]:
-    """The executable to run, and why, if that is not the rewritten one."""
+    """The executable to run, and why, if that is not the rewritten one. `text` gives its HLO."""
     verdict = decision.verdict
     if verdict.restores:
         try:
@@ -62,16 +66,20 @@ def better_executable(
             if verdict not in (Verdict.RESTORE, Verdict.COSTS_MORE):
                 raise
             _complain_of_original(error)
-    rewritten = _without_twin_names(run, compile_) if audit.is_for_cpu else compile_(run.module)
+    rewritten = (
+        _without_twin_names(run, compile_, text) if audit.is_for_cpu else compile_(run.module)
+    )
     if verdict is Verdict.UNMEASURED:
         return lighter_executable(rewritten, audit.original, lambda: compile_(audit.original))
     return rewritten, None
 
 
-def _without_twin_names(run: Run, compile_: Callable[[Module], Any]) -> Any:
+def _without_twin_names(
+    run: Run, compile_: Callable[[Module], Any], text: Callable[[Any], str]
+) -> Any:
     """The executable of the run's module, which loses its locations if XLA would confuse them."""
     try:
-        if not has_twin_names(hlo_text(executable := compile_(run.module))):
+        if not has_twin_names(text(executable := compile_(run.module))):
             return executable
     except jax.errors.JaxRuntimeError as error:
         if NO_KERNEL not in str(error):

@@ -6,6 +6,7 @@ The passes run before XLA partitions, so they can only estimate what it will do 
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
@@ -20,17 +21,14 @@ from shardwright.ir.sharding import Mesh, read_meshes
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.run import Provenance, Run
 from shardwright.settings import AUDIT_VARIABLE
-from shardwright.spmd.cost import Machine
+from shardwright.spmd.cost import Cost, Machine
 from shardwright.spmd.machines import machine_for
 from shardwright.spmd.memory import FETCH_LAYER
+from shardwright.xla.aborts import encloses_partitioner
 from shardwright.xla.dry_compile import AbortedError, HelperError, RejectedError, dry_compile
 from shardwright.xla.hlo import Program, parse_hlo
-from shardwright.xla.known_bugs import (
-    KNOWN_BUGS,
-    MOVE_BITS,
-    SEPARATE_INT8,
-    SEPARATE_UPDATES,
-    encloses_partitioner,
+from shardwright.xla.known_bugs import KNOWN_BUGS, MOVE_BITS, SEPARATE_INT8, SEPARATE_UPDATES
+from shardwright.xla.miscompilations import (
     has_transposed_fft,
     overwrites_what_it_reads,
     results_losing_signs,
@@ -44,6 +42,8 @@ EarlyCompile = Callable[[], Program | None]
 _T = TypeVar("_T")
 _TIME_TO_ASK = 0.001
 """Seconds. A thread that competes for Python's lock would wait far longer at each write."""
+_TIME_TO_ENTER = 0.005
+"""Seconds for the main thread to reach the compiler, where it lets go of that lock."""
 
 
 class Audit:
@@ -97,7 +97,12 @@ class Audit:
         except InputError:
             return None
         meshes = list(read_meshes(run.module).values())
-        priced = _in_background(lambda: self._stock_profile(meshes, run.machine).cost, 0)
+
+        def price() -> Cost:
+            time.sleep(_TIME_TO_ENTER)
+            return self._stock_profile(meshes, run.machine).cost
+
+        priced = _in_background(price, 0)
         ours = compile_()
         if priced.exception() is not None or ours is None:
             return None

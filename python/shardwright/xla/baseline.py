@@ -26,7 +26,7 @@ from shardwright.ops.window_dims import WindowDim, window_dims
 from shardwright.spmd.cost import Cost, LocalWork, Transfer, Work
 from shardwright.spmd.lowering import Given, Lowering
 from shardwright.spmd.repeats import Repeats
-from shardwright.xla.known_bugs import spreads_and_trims
+from shardwright.xla.aborts import spreads_and_trims
 
 _PERMUTE = "collective-permute"
 
