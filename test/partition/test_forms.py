@@ -1,4 +1,4 @@
-"""The code that accelerators get, executed on CPU devices."""
+"""The code that each kind of machine gets, executed on CPU devices."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from shardwright.ir.modules import module_text, parse_module
+from shardwright.passes.partition.emit import emitter
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.run import Run
 from support.forms import emitting
@@ -72,3 +73,45 @@ def test_a_tpu_computes_the_interior_on_the_whole_block():
 def test_a_tpu_pads_a_narrow_block():
     assert "dynamic_update_slice" in emitted(smooth, "tpu", (65536, 2048))
     assert "dynamic_update_slice" not in emitted(smooth, "tpu", (65536, 1024))
+
+
+def near(u, *offsets):
+    return sum((k + 2) * jnp.roll(u, each, (-2, -1)) for k, each in enumerate(offsets))
+
+
+def cross(u):
+    return near(u, (1, 0), (-1, 0), (0, 1), (0, -1))
+
+
+ON_WHOLE_ROWS = {
+    "cross": cross,
+    "box": lambda u: near(u, (1, 1), (-1, -1), (1, -1), (0, 0)),
+    "first corner": lambda u: near(u, (1, 2), (-1, 0)),
+    "last corner": lambda u: near(u, (1, 0), (-2, -1)),
+    "one side": lambda u: near(u, (0, 0), (0, -1), (0, -2)),
+    "two stages": lambda u: cross(jnp.maximum(cross(u), u)),
+    "computed first": lambda u: cross(u * u),
+    "walls": lambda u: u.at[..., 1:-1, 1:-1].add(u[..., 2:, 1:-1] - u[..., 1:-1, :-2]),
+}
+
+
+@pytest.mark.parametrize("name", ON_WHOLE_ROWS)
+@pytest.mark.parametrize("batch", [(), (3,)])
+def test_an_interior_on_whole_rows_takes_nothing_from_the_next_row(name, batch, monkeypatch):
+    """Small integers add exactly, and each NaN or infinity lies at the end of a block's row."""
+    u = sample((*batch, 80, 44), "int32").astype("float32")
+    u[..., 5::20, 21], u[..., 9::20, 22], u[..., 14::20, 0] = jnp.nan, jnp.inf, -jnp.inf
+    made, on_whole_rows = [], emitter.on_whole_rows
+    monkeypatch.setattr(
+        emitter, "on_whole_rows", lambda *given: made.append(on_whole_rows(*given)) or made[-1]
+    )
+    spec = P(*[None] * len(batch), *GRID)
+    with emitting("peeled"):
+        check(ON_WHOLE_ROWS[name], mesh_of(x=4, y=2), (u, spec), out=spec, tolerance=1e-9)
+    assert any(made)
+
+
+def test_only_a_cpu_merges_rows_and_only_where_it_reads_nothing_else():
+    merged = f"tensor<{2046 * 4096}xf32>"
+    assert merged in emitted(smooth, "cpu") and merged not in emitted(smooth, "cuda")
+    assert merged not in emitted(lambda u: smooth(u) * jnp.arange(8192.0), "cpu")

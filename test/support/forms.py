@@ -7,7 +7,8 @@ from unittest import mock
 from shardwright.spmd import machines
 
 _FIELDS = (
-    "writes_edges shares_wraps repeats_halos widens_interiors overlaps_interiors max_unrolled_ops"
+    "writes_edges shares_wraps repeats_halos widens_interiors merges_rows overlaps_interiors "
+    "max_unrolled_ops"
 ).split()
 
 

@@ -17,6 +17,7 @@ from shardwright.passes.partition.emit.boxes import BoxBuilder, MaskedBox, corne
 from shardwright.passes.partition.emit.overlap import rounds
 from shardwright.passes.partition.emit.strips import Interior, in_strips
 from shardwright.passes.partition.emit.tiles import Assembly, Tile, Use, coarse_box
+from shardwright.passes.partition.emit.whole_rows import on_whole_rows
 from shardwright.passes.partition.graph.nodes import ControlFlow, Kernel, Node, Scope
 from shardwright.passes.partition.plan.program import (
     BoxOp,
@@ -216,7 +217,7 @@ class Emitter:
         if stored is not None:
             value = stored
         else:
-            first, *rest = self._interior_layers(interior)
+            first, *rest = self._interior_layers(interior, assembly.box)
             value = self.box_builder.window(first.value, first.box, assembly.box)
             for layer in rest:
                 value = self.box_builder.write(value, assembly.box, layer)
@@ -228,13 +229,15 @@ class Emitter:
             value = self.box_builder.write(value, assembly.box, layer)
         return value
 
-    def _interior_layers(self, interior: Use) -> list[MaskedBox]:
+    def _interior_layers(self, interior: Use, block: Box) -> list[MaskedBox]:
         """The parts of a stack are written one by one: XLA would store each to concatenate them."""
         tile = interior.tile
         is_stack = tile.box == interior.box and len(tile.parts) > 1
         if isinstance(tile.node, Select) and is_stack and not interior.is_widened:
             return self._layers(tile, tile.node)
-        return [MaskedBox(self._value(interior), interior.box)]
+        narrow = MaskedBox(self._value(interior), interior.box)
+        merges = self.box_builder.machine.merges_rows
+        return (merges and on_whole_rows(self.builder, narrow, block)) or [narrow]
 
     def _launch(self, tile: Tile, kernel: Kernel) -> Sequence[Value]:
         shards = []

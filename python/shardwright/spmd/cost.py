@@ -145,6 +145,8 @@ class Machine:
     """Whether each shifted read joins block and halo anew. Shared, the result would be stored."""
     widens_interiors: bool = False
     """Whether to pad an interior's operands, since the compiler would store it to pad it."""
+    merges_rows: bool = False
+    """Whether an interior is computed on whole rows, since a pad of rows slows their loop."""
     overlaps_interiors: bool = False
     """Whether a barrier makes the compiler compute a widened interior while messages travel.
 

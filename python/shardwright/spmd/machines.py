@@ -20,6 +20,7 @@ CPU = Machine(
     min_peeled_elements=16_384,
     max_peeled_ops=160,
     shares_wraps=True,
+    merges_rows=True,
     strip_bytes=1 << 20,
     max_shifted_taps=49,
 )

@@ -133,3 +133,15 @@ def fourier(w, x):
     weights = w.like(with_extent(x.shape, x.rank - 1, sizes[-1] // 2 + 1))
     weights = w.pick("2", f"jnp.cos({weights})")
     return f"jnp.fft.irfftn({spectrum} * {weights}, {sizes}, {dims}, norm='ortho')"
+
+
+@family(needs="arithmetic")
+def cross_or_box(w, x):
+    """Shifts along the last two dimensions at once, which are computed on whole rows."""
+    if x.rank < 2:
+        return None
+    total = x.name
+    for _ in range(w.between(2, 4)):
+        shifts = w.pick(1, 0, -1, 2), w.pick(-1, 1, 0, -2)
+        total = w.combine(total, f"jnp.roll({w.pick(x, x, w.like(x.shape))}, {shifts}, (-2, -1))")
+    return total
