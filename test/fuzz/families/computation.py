@@ -57,7 +57,7 @@ def cumulative(w, x):
         return None
     how = w.pick("sum", *["max", "min"] * ({"real", "kinks"} <= w.traits), "prod")
     if how == "prod" and "inexact" in w.traits:
-        return f"lax.cumprod(1 + jnp.sin({x}.real).astype({x}.dtype) / 8, {w.dim(x)})"
+        return f"lax.cumprod(1 + jnp.arctan({x}.real).astype({x}.dtype) / 8, {w.dim(x)})"
     return f"lax.cum{how}({x}, {w.dim(x)}, reverse={w.one_in(2)})"
 
 
