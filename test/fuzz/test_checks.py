@@ -8,7 +8,9 @@ import pytest
 from fuzz.compare import Agreement, is_within_rounding
 from fuzz.generate import seeded_source
 from fuzz.promises import with_promises_checked
+from fuzz.writer import Array, Writer
 from support.execute import Executable
+from support.programs import mesh_of
 
 
 @pytest.mark.parametrize("reorders", [False, True])
@@ -50,3 +52,10 @@ def test_a_family_can_be_chosen():
     assert "kernel" in seeded_source(0, ["custom_partitioning"])
     with pytest.raises(ValueError, match="no family is called stencil"):
         seeded_source(0, ["stencil"])
+
+
+def test_a_step_that_jax_cannot_differentiate_is_left_out():
+    writer = Writer(min, mesh_of(x=2), "float32", frozenset(), [Array("a", (4,))])
+    gradient = "jax.grad(lambda u: lax.fori_loop(0, {}, lambda _, c: c * c, u).sum())(a)"
+    assert writer._shape([], gradient.format(2)) == (4,)
+    assert writer._shape([], gradient.format("i")) == ()

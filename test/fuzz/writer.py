@@ -208,8 +208,9 @@ class Writer:
             result = jax.eval_shape(evaluate, values)
         except NotImplementedError:  # JAX lacks some second derivatives
             return ()
-        except (TypeError, ValueError, OverflowError):
-            if self.dtype not in STORAGE_TYPES:
+        except (TypeError, ValueError, OverflowError) as error:
+            has_no_gradient = "Reverse-mode differentiation does not work" in str(error)
+            if self.dtype not in STORAGE_TYPES and not has_no_gradient:
                 raise
             return ()
         assert result.dtype == self.dtype, expression
