@@ -109,10 +109,8 @@ class Legality:
             raise Decline("the partitioner has no rule for it")
         if isinstance(rule, Elementwise) and self._lies_alike(operands, results[0]):
             return Role(rule=rule)
-        if isinstance(rule, Shift) and (lying := self.sharding(results[0])) is self.sharding(
-            operands[0]
-        ):
-            return self._shift_role(op, rule, lying)
+        if isinstance(rule, Shift) and self.sharding(operands[0]) is self.sharding(results[0]):
+            return self._shift_role(op, rule)
         require(not (len(op.regions) and captured_values(op)), "its body uses values from outside")
         rule.check_target(op, self.sharding, self.target.machine)
         return self._cheapest(op, rule)
@@ -145,8 +143,9 @@ class Legality:
         wanted = self._shardings[result]
         return all((have := self._shardings[x]) is None or have is wanted for x in operands)
 
-    def _shift_role(self, op: Op, rule: Shift, lying: Sharding) -> Role:
+    def _shift_role(self, op: Op, rule: Shift) -> Role:
         """What `_cheapest` would find, far more slowly, if the array lies as the result does."""
+        lying = self.sharding(op.result)
         needs = needs_of(op.operands, list(map(self.sharding, op.operands)))
         mapped = Lowering(operands=needs, results=(lying,), emit=None, is_stock=True)
         shifts = any(lying.dims[dim] for dim in rule.moved_dims(op))

@@ -1,5 +1,6 @@
 """Compiling a rewritten program before the audit has judged it, where that cannot abort."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -25,7 +26,8 @@ class HeadStart:
             self.is_safe = is_asked and spares_the_partitioner(run.module, run.shardings)
         self._made: dict[int, Future[Any]] = {}
         """By the revision of the run."""
-        self._shown: tuple[Any, str] = None, ""
+        self.text = functools.lru_cache(maxsize=1)(hlo_text)
+        """An executable's HLO, which is slow to print and is read twice."""
 
     def begin(self) -> Program | None:
         """What XLA makes of the run's module, if it succeeds and shows that."""
@@ -41,12 +43,6 @@ class HeadStart:
                 made.set_exception(error)
         made = self._made[run.revision]
         return None if made.exception() else shown_program(self.text(made.result()))
-
-    def text(self, executable: Any) -> str:
-        """`hlo_text`, which is slow enough to remember."""
-        if self._shown[0] is not executable:
-            self._shown = executable, hlo_text(executable)
-        return self._shown[1]
 
     def compile(self, module: Module) -> Any:
         made = self._made.get(self._run.revision) if module is self._run.module else None
