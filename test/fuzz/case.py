@@ -196,9 +196,13 @@ class Case:
             return list(map(np.asarray, program(*map(jnp.asarray, self.samples[sample]))))
 
     @functools.cached_property
-    def without_library_kernels(self):
-        """The results on one device without YNNPACK, whose minimum of 0.0 and -0.0 is either."""
-        options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    def without_shortcuts(self):
+        """The results on one device without YNNPACK, whose minimum of 0.0 and -0.0 is either, and
+        without XLA's count of trips, which is wrong for some counters that wrap around."""
+        options = {
+            "xla_cpu_experimental_ynn_fusion_type": "",
+            "xla_disable_hlo_passes": "simplify-while-loops,while-loop-trip-count-annotator",
+        }
         return self.run(self.lower(jax.jit, sharded=False).compile(options))
 
     @functools.cached_property

@@ -238,7 +238,7 @@ class _Trial:
                 self.enter("a second reference")
                 wrong = wrong & misses(got, self.case.step_by_step(sample)[index])
                 if wrong.any():
-                    wrong &= misses(got, self.case.without_library_kernels[sample][index])
+                    wrong &= misses(got, self.case.without_shortcuts[sample][index])
                 if wrong.any() and self.agreement.reorders and self.case.tolerance:
                     nearby = self.case.run_nudged(self.unsharded, sample) + self._widened(sample)
                     wrong &= ~is_within_rounding(got, want, [each[index] for each in nearby])

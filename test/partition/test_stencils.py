@@ -228,6 +228,17 @@ def test_convolutions_of_any_layout(window, channels):
     assert set(outcome.ours.kinds) == {"collective-permute"}
 
 
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("weight", [np.inf, np.nan])
+def test_a_transposed_convolution_multiplies_no_weight_by_its_holes(padding, weight):
+    def step(u, kernel):
+        return lax.conv_transpose(u + jnp.roll(u, 1, 1), kernel, (2, 2), padding)
+
+    kernel = sample((2, 2, 2, 2))
+    kernel[1, 0, 0, 0] = weight
+    run(step, (sample((2, 32, 8, 2)), P(None, "x", "y")), (kernel, P()), out=P(None, "x"))
+
+
 def test_a_roll_shares_the_halo_of_a_convolution():
     def step(u):
         return jax.scipy.signal.convolve2d(u, jnp.ones((3, 3)), "same") + jnp.roll(u, 1, 1)

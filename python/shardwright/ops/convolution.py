@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from shardwright.errors import Decline, require
 from shardwright.ir.builder import Builder, i64
 from shardwright.ir.mlir import Op, Value, stablehlo
-from shardwright.ir.ops import int_attr
+from shardwright.ir.ops import int_attr, literal
 from shardwright.ir.sharding import Axes, Sharding, overlap, replicated, shard_count
 from shardwright.ir.types import element_type, is_integer, rank, scalar_attr, shape
 from shardwright.ops.access import Array, Literal
@@ -16,6 +18,7 @@ from shardwright.ops.registry import named_lowering, rule
 from shardwright.ops.rule import Target, needs_of
 from shardwright.ops.window import Windowed
 from shardwright.ops.window_dims import CONVOLUTION, window_dims
+from shardwright.spmd.cost import Machine
 from shardwright.spmd.device import Device, Shard, reduction_transfer
 from shardwright.spmd.lowering import Given, Lowering
 from shardwright.spmd.monoid import SUM
@@ -51,6 +54,14 @@ class Convolution(Windowed):
     def xla_splits(self, op: Op, factor: Factor) -> bool:
         """It splits neither the samples nor the image for groups of several features."""
         return factor.operands[0] is None or not _has_wide_groups(op)
+
+    def check_target(self, op: Op, given: Given, machine: Machine) -> None:
+        """XLA skips the holes of a transposed convolution. In a box of `access` they are zeros,
+        which an infinite weight would turn into NaN."""
+        x, kernel = op.operands
+        for w in window_dims(op):
+            if w.dilation > 1 and (given(x).dims[w.dim] or given(op.result).dims[w.result_dim]):
+                require(_is_finite(kernel), "it is transposed, and a weight may not be finite")
 
     def arithmetic(self, op: Op) -> int:
         kernel = shape(op.operands[1])
@@ -100,6 +111,13 @@ def grouped_convolution_partial_sums(op: Op, given: Given) -> Iterator[Lowering]
 
 def _numbers(op: Op) -> stablehlo.ConvDimensionNumbers:
     return stablehlo.ConvDimensionNumbers(op.attributes["dimension_numbers"])
+
+
+def _is_finite(kernel: Value) -> bool:
+    if is_integer(element_type(kernel)):
+        return True
+    weights = literal(kernel)
+    return weights is not None and bool(np.isfinite(weights).all())
 
 
 def _has_wide_groups(op: Op) -> bool:
