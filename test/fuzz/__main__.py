@@ -6,13 +6,14 @@ import hashlib
 import itertools
 import sys
 import textwrap
+import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fuzz.case import Case
 from fuzz.generate import seeded_source
-from fuzz.judge import AVOIDED, BASELINE, COSTS_MORE, RESTORED
+from fuzz.judge import AVOIDED, BASELINE, COSTS_MORE, RESTORED, failure_in
 from fuzz.shrink import shrink
 from fuzz.summary import summary
 from fuzz.worker import Worker, use_virtual_devices
@@ -67,7 +68,12 @@ def campaign(options):
             while len(verdicts) < options.programs and not (options.first and faults):
                 number = next(numbers)
                 name = f"program {number + 1} of seed {options.seed}"
-                source = seeded_source(f"{options.seed}-{number}", options.family)
+                try:
+                    source = seeded_source(f"{options.seed}-{number}", options.family)
+                except Exception:  # hours of verdicts must not be lost for it
+                    verdicts[name] = failure_in("the generator", traceback.format_exc(limit=-3))
+                    print(f"{name}: {verdicts[name].detail}", flush=True)
+                    continue
                 if source in verdicts:
                     continue
                 verdict = verdicts[source] = worker(source)

@@ -22,6 +22,7 @@ from shardwright.ir.types import element_type, rank, shape, size_in_bytes, with_
 from shardwright.ops.choices import all_lowerings
 from shardwright.ops.factors import PARALLEL, same_dims, shardings_of
 from shardwright.ops.linearity import start_operand
+from shardwright.ops.movement import Shift
 from shardwright.ops.registry import named_lowerings, rule_for, rules
 from shardwright.ops.rule import Target
 from shardwright.passes.partition import strategy
@@ -181,6 +182,8 @@ class Bench:
         legality = Legality(target, shardings, lambda op: None)
         outputs = [Output(result, False) for result in self.op.results]
         roles = {self.op: legality.role(self.op)}
+        if isinstance(self.rule, Shift):  # its role comes by a shortcut
+            assert roles[self.op] == legality._cheapest(self.op, self.rule)
         planned = strategy.best_strategy(
             legality, roles, outputs, Assignment(legality), forced=True
         )

@@ -55,13 +55,15 @@ class Convolution(Windowed):
         """It splits neither the samples nor the image for groups of several features."""
         return factor.operands[0] is None or not _has_wide_groups(op)
 
-    def check_target(self, op: Op, given: Given, machine: Machine) -> None:
+    def can_map(self, op: Op, given: Given) -> bool:
         """XLA skips the holes of a transposed convolution. In a box of `access` they are zeros,
         which an infinite weight would turn into NaN."""
-        x, kernel = op.operands
-        for w in window_dims(op):
-            if w.dilation > 1 and (given(x).dims[w.dim] or given(op.result).dims[w.result_dim]):
-                require(_is_finite(kernel), "it is transposed, and a weight may not be finite")
+        (x, kernel), holed = op.operands, (w for w in window_dims(op) if w.dilation > 1)
+        is_cut = any(given(x).dims[w.dim] or given(op.result).dims[w.result_dim] for w in holed)
+        return not is_cut or _is_finite(kernel)
+
+    def check_target(self, op: Op, given: Given, machine: Machine) -> None:
+        require(self.can_map(op, given), "it is transposed, and a weight may not be finite")
 
     def arithmetic(self, op: Op) -> int:
         kernel = shape(op.operands[1])

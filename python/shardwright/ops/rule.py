@@ -61,7 +61,7 @@ class OpRule:
         return self.has_access
 
     def check_target(self, op: Op, given: Given, machine: Machine) -> None:
-        """Raises `Decline` where the compiler for `machine` does as well on its own."""
+        """Raises `Decline` where `op` is best left to the compiler for `machine`."""
 
     def arithmetic(self, op: Op) -> int:
         """Operations for each element of the first result."""
