@@ -16,15 +16,17 @@ from shardwright.ir.modules import module_text, parse_module
 from shardwright.ir.ops import walk
 from shardwright.rewrite.audit import Audit
 from shardwright.rewrite.decisions import audit_stored, follow
+from shardwright.rewrite.early_gathers import choose_early_gathers
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.presets import PRESETS
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.run import Run
+from shardwright.spmd.cost import Cost, Transfer
 from shardwright.xla.hlo import parse_hlo
 from shardwright.xla.profile import Profile
 from support.census import census
 from support.observe import heat
-from support.programs import assert_same, mesh_of, sample
+from support.programs import assert_same, check, mesh_of, sample
 
 
 def array(shape, *spec, dtype="float32", **axes):
@@ -179,6 +181,28 @@ def test_a_loop_of_unknown_length_runs_many_times():
         ("all-gather", 1),
     ]
     assert sum(each.bytes for each in report.collectives) == 32 * 64 * 4 + 6 * 64 * 4
+
+
+def test_a_shift_that_is_wanted_whole_gathers_its_argument_first():
+    def f(x):
+        return x[(jnp.arange(16) + 3) % 16]
+
+    x = sample((16, 8))
+    x[[3, 13], 2] = -0.0, jnp.nan
+    outcome = check(f, mesh_of(x=4, y=2), (x, P("x", "y")), out=P(None, "y"))
+    assert (outcome.traffic, set(outcome.ours.kinds)) == ((1, 256), {"all-gather"})
+    assert (outcome.stock.bytes, set(outcome.stock.kinds)) == (256, {"all-reduce"})
+
+
+def test_no_argument_is_gathered_first_if_a_result_would_lose_its_sharding():
+    x = array((40,), "x")
+    run = Run(parse_module(lowered(lambda x: x + 1, x)))
+    gathers = Cost.of([(Transfer("all-gather", ("x",), 160), 1)])
+    with run.module.context:
+        assert not choose_early_gathers(run, gathers, 160)
+    run = Run(parse_module(lowered(lambda x: x + 1, x, out_shardings=x.sharding)))
+    with run.module.context:
+        assert [len(choose_early_gathers(run, gathers, most)) for most in (159, 160)] == [0, 1]
 
 
 @pytest.mark.parametrize(("devices", "padding"), [(8, 1600), (512, 0)])

@@ -19,6 +19,7 @@ from shardwright.ir.mlir import Module
 from shardwright.ir.modules import clone_module, module_bytecode, parse_module, restore_module
 from shardwright.ir.origins import Origins
 from shardwright.rewrite.audit import Audit, EarlyCompile, apply_workaround, mends
+from shardwright.rewrite.early_gathers import choose_early_gathers
 from shardwright.rewrite.pipeline import PipelineSpec, collector_paused, run_pipeline
 from shardwright.rewrite.presets import IF_PROFITABLE
 from shardwright.rewrite.run import UNROLLED, Provenance, Refusal, Run, UnitDecision
@@ -127,6 +128,8 @@ class _Search:
         if len(self._units.units) > 1:
             best = self._improve(first)
             best = first if best.decision.verdict.restores else best
+        if best.decision.verdict is Verdict.RESTORE:
+            best = self._lighter(best) or best
         self._record(first, best)
         return best
 
@@ -208,12 +211,39 @@ class _Search:
                 found += [(-loss, index, why_slower(mine, theirs, machine)) for index in group]
         return [(index, why) for _, index, why in sorted(found)]
 
-    def _attempt(self, dropped: dict[int, str], machine: Machine) -> _Trial | None:
-        """None if nothing is left that gains."""
+    def _lighter(self, vetoed: _Trial) -> _Trial | None:
+        """Another plan that is quicker than the original too, and keeps to the limit on bytes."""
+        for run in self._lighter_plans(vetoed):
+            run_pipeline(run, self._pipeline)
+            run.machine = vetoed.run.machine
+            trial = self._judge(run, {}) if run.gains else vetoed
+            mine = None if trial.decision.verdict.restores else trial.decision.weighing
+            if mine and mine.time < mine.machine.time(mine.stock.cost):
+                return trial
+        return None
+
+    def _lighter_plans(self, vetoed: _Trial) -> Iterator[Run]:
+        whole, machine = vetoed.decision.weighing, vetoed.run.machine
+        assert whole is not None
+        # It may have moved data ahead of a loop of unknown length, which pays only for many trips.
+        if whole.ours.cost.bytes <= whole.stock.cost.bytes:
+            yield self._new_run(replace(machine, unknown_trips=1))
+        run = self._new_run(machine)
+        with run.module.context:
+            run.early_gathers = choose_early_gathers(run, whole.ours.cost, whole.stock.cost.bytes)
+        if run.early_gathers:
+            yield run
+
+    def _new_run(self, machine: Machine) -> Run:
         first, known = self._run, self._run.provenance
         assert known is not None and known.inlined is not None
         run = Run(clone_module(known.inlined), first.platform, first.explain)
         run.machine, run.provenance = machine, Provenance(known.origins)
+        return run
+
+    def _attempt(self, dropped: dict[int, str], machine: Machine) -> _Trial | None:
+        """None if nothing is left that gains."""
+        run = self._new_run(machine)
         run.frozen = frozenset().union(*(self._units.units[index].origins for index in dropped))
         run_pipeline(run, self._pipeline)
         return self._judge(run, dropped) if run.gains else None
