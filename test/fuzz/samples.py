@@ -62,5 +62,8 @@ def _specials(dtype, arithmetic):
     if not arithmetic:  # whether a sum of the largest numbers overflows depends on its order
         limits = jnp.finfo(dtype)
         edges = [np.nan, np.inf, -np.inf, -0.0, limits.min, limits.max, limits.tiny]
+        if dtype.name == "float8_e8m0fnu":
+            # Its least number is subnormal in float32, so XLA's maximum of it and itself is NaN.
+            edges = [np.nan, limits.max, 2 * float(limits.tiny)]
         specials |= {"extreme": (edges, 0.3), "lowest": ([-np.inf], 1)}
     return specials
