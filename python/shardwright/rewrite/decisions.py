@@ -224,7 +224,8 @@ class _Search:
 
     def _lighter_plans(self, vetoed: _Trial) -> Iterator[Run]:
         whole, machine = vetoed.decision.weighing, vetoed.run.machine
-        assert whole is not None
+        if whole is None:
+            return
         # It may have moved data ahead of a loop of unknown length, which pays only for many trips.
         if whole.ours.cost.bytes <= whole.stock.cost.bytes:
             yield self._new_run(replace(machine, unknown_trips=1))
