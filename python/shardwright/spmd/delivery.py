@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ from shardwright.spmd.index_expr import IndexExpr
 
 MOST_ROUNDS = 16
 """Each is a message, and some dozen operations to compile."""
+_MOST_CHOICES = 2
+"""A slot that picks its slab reads every slab that it may be given."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,27 @@ def _grid(axes: Axes, whole: Shape, dims: tuple[Axes, ...]) -> Grid:
     return Grid(tuple(block), tuple(zip(*corners, strict=True)))
 
 
+_Slot = dict[int, int]
+"""For each device, the round that fills one part of its block."""
+
+
+def _slots(delivery: Delivery) -> tuple[int, list[_Slot]] | None:
+    """If every block is a row of whole slabs: the dimension of that row, and its slots."""
+    block, sizes = delivery.block, {p.size for each in delivery.rounds for p in each.parcels}
+    cut = [(dim, size[dim]) for size in sizes for dim, n in enumerate(block) if size[dim] != n]
+    if len(sizes) != 1 or len(cut) != 1:
+        return None
+    [(dim, step)] = cut
+    slots = defaultdict[int, _Slot](dict)
+    for turn, each in enumerate(delivery.rounds):
+        for parcel in each.parcels:
+            slots[parcel.target[dim]][parcel.receiver] = turn
+    row = [slots[at] for at in range(0, block[dim], step)]
+    is_full = all(len(slot) == shard_count(delivery.axes) for slot in row)
+    is_simple = all(len(set(slot.values())) <= _MOST_CHOICES for slot in row)
+    return (dim, row) if is_full and is_simple else None
+
+
 class _Courier:
     """All devices run one program, so each looks its offsets up in tables.
 
@@ -75,17 +99,33 @@ class _Courier:
 
     def result(self) -> Value:
         b, delivery = self._device.builder, self._delivery
+        if found := _slots(delivery):
+            return self._joined(*found)
         room = delivery.block
         for each in delivery.rounds:
             room = _reach(room, [parcel.target for parcel in each.parcels], each.slab)
         block = b.full(room, 0, element_type(self._sources[0]))
         for each in delivery.rounds:
-            slab = self._packed(each)
-            if each.is_remote:
-                pairs = [(parcel.sender, parcel.receiver) for parcel in each.parcels]
-                slab = self._device.permute(slab, delivery.axes, pairs)
-            block = self._unpacked(each, slab, block)
+            block = self._unpacked(each, self._received(each), block)
         return b.slice(block, [0] * len(room), delivery.block)
+
+    def _joined(self, dim: int, slots: Sequence[_Slot]) -> Value:
+        """Where XLA fuses updates into their reader, it tests the index of every element."""
+        b, slabs = self._device.builder, list(map(self._received, self._delivery.rounds))
+        parts = []
+        for slot in slots:
+            first, *others = sorted(set(slot.values()))
+            part = slabs[first]
+            for turn in others:
+                is_mine = self._looked_up([int(slot.get(d) == turn) for d in range(self._count)])
+                part = b.select(is_mine >= 1, slabs[turn], part)
+            parts.append(part)
+        return b.concatenate(parts, dim)
+
+    def _received(self, turn: Round) -> Value:
+        slab = self._packed(turn)
+        pairs = [(parcel.sender, parcel.receiver) for parcel in turn.parcels]
+        return self._device.permute(slab, self._delivery.axes, pairs) if turn.is_remote else slab
 
     def _packed(self, turn: Round) -> Value:
         b, slab = self._device.builder, None

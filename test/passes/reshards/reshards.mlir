@@ -13,6 +13,8 @@ func.func @both_axes(%x: tensor<8x8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, 
 
 // CHECK-LABEL: @swapped
 // CHECK-COUNT-2: stablehlo.collective_permute{{.*}}tensor<2x2xf32>
+// CHECK-NOT: stablehlo.{{collective_permute|dynamic_update_slice}}
+// CHECK: stablehlo.concatenate{{.*}}tensor<2x4xf32>
 // CHECK-NOT: stablehlo.collective_permute
 sdy.mesh @mesh = <["x"=2, "y"=4]>
 func.func @swapped(%x: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {"y"}]>})
