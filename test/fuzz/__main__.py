@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import hashlib
 import itertools
 import sys
 import textwrap
@@ -14,6 +13,7 @@ from pathlib import Path
 from fuzz.case import Case
 from fuzz.generate import seeded_source
 from fuzz.judge import AVOIDED, BASELINE, COSTS_MORE, RESTORED, failure_in
+from fuzz.record import Record, digest
 from fuzz.shrink import shrink
 from fuzz.summary import summary
 from fuzz.worker import Worker, use_virtual_devices
@@ -46,13 +46,14 @@ def parse_arguments():
     add("--first", action="store_true", help="stop at the first fault")
     add("--pipeline", help="run this instead of the presets")
     add("--save", type=Path, default=Path("build/fuzz"), help="the folder for shrunk cases")
+    add("--record", type=Path, help="keep each verdict in this file, and go on from those in it")
     add("--page", type=Path, help="also write the summary to this Markdown file")
     return parser.parse_args()
 
 
 def save(folder, name, source, verdict):
-    digest = hashlib.sha256(source.encode()).hexdigest()[:8]
-    path = folder / f"{verdict.outcome.replace(':', '').replace(' ', '_')}_{digest}.case"
+    kind = verdict.outcome.replace(":", "").replace(" ", "_")
+    path = folder / f"{kind}_{digest(source)[:8]}.case"
     folder.mkdir(parents=True, exist_ok=True)
     note = f"{verdict.outcome}: {verdict.detail.strip()}\nfired: {' '.join(verdict.fired)}\n"
     note += f"from {name}\n"
@@ -61,30 +62,34 @@ def save(folder, name, source, verdict):
 
 
 def campaign(options):
-    verdicts, numbers, faults = {}, itertools.count(), Counter()
+    record, numbers, faults = Record(options.record), itertools.count(), Counter()
+    verdicts = record.verdicts
 
     def job(_):
         with contextlib.closing(Worker(options.pipeline)) as worker:
             while len(verdicts) < options.programs and not (options.first and faults):
                 number = next(numbers)
                 name = f"program {number + 1} of seed {options.seed}"
+                if name in record.names:
+                    continue
                 try:
                     source = seeded_source(f"{options.seed}-{number}", options.family)
                 except Exception:  # hours of verdicts must not be lost for it
-                    verdicts[name] = failure_in("the generator", traceback.format_exc(limit=-3))
-                    print(f"{name}: {verdicts[name].detail}", flush=True)
+                    verdict = failure_in("the generator", traceback.format_exc(limit=-3))
+                    record.add(name, name, verdict)
+                    print(f"{name}: {verdict.detail}", flush=True)
                     continue
-                if source in verdicts:
+                if digest(source) in verdicts:
                     continue
-                verdict = verdicts[source] = worker(source)
+                record.add(name, source, verdict := worker(source))
                 if verdict.is_fault:
                     faults[verdict.outcome] += 1
                     tries = options.shrinks * (faults[verdict.outcome] <= _SHRUNK_PER_KIND)
                     save(options.save, name, *shrink(worker, source, verdict, tries))
                 elif verdict.outcome in (BASELINE, RESTORED, COSTS_MORE, AVOIDED):
                     save(options.save / "no_fault", name, source, verdict)
-                if (number + 1) % 100 == 0:
-                    print(f"{number + 1} of {options.programs}", file=sys.stderr)
+                if len(verdicts) % 100 == 0:
+                    print(f"{len(verdicts)} of {options.programs}", file=sys.stderr)
 
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(job, range(options.jobs)))

@@ -19,7 +19,7 @@ from support.programs import mesh_of
 
 _TOLERANCES = {"bfloat16": 0.05, "float16": 0.01, "float64": 1e-10, "complex128": 1e-10}
 _WIDER = {"float32": "float64", "complex64": "complex128"}
-_QUICK = {"xla_backend_optimization_level": 0}
+_QUICK = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 def names(mesh, sharded, ours=False):

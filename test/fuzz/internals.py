@@ -31,10 +31,13 @@ class Audited:
     verdict: Verdict | None = None
     units: tuple[int, int] = (0, 0)
     """How many there were, and how many were dropped."""
+    fired: list[str] | None = None
+    """In the plan that was kept."""
 
     @classmethod
-    def of(cls, dropped, verdict, decisions):
-        return cls(dropped, verdict, (len(decisions), sum(bool(d.dropped) for d in decisions)))
+    def of(cls, dropped, verdict, decisions, run=None):
+        units = len(decisions), sum(bool(d.dropped) for d in decisions)
+        return cls(dropped, verdict, units, run and sorted(+run.statistics))
 
     @property
     def costs_more(self):
@@ -112,7 +115,7 @@ def with_signs_kept(text, hlo):
 def compile_audited(lowered):
     """`lowered.compile()`, and what the audit made of the rewrite."""
     seen = compile_observed(lowered)
-    return seen.compiled, Audited.of(seen.dropped, seen.verdict, seen.decisions)
+    return seen.compiled, Audited.of(seen.dropped, seen.verdict, seen.decisions, seen.run)
 
 
 class StockAbortsError(Exception):

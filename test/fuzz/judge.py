@@ -103,7 +103,7 @@ class _Trial:
 
         self._enter_xla()
         compiled, audit = self._unless_stock_fails(lambda: self.case.compile(self.pipeline))
-        if (dropped := audit.dropped) or audit.units[1]:
+        if (dropped := audit.dropped) or audit.units[1] or audit.fired not in (None, once.fired):
             self.enter("the pipeline")
             once = internals.rewrite(original, self.pipeline, audit=True)
         once.audit = audit

@@ -9,8 +9,10 @@ import pytest
 
 from fuzz.case import Case
 from fuzz.generate import seeded_source
-from fuzz.judge import AVOIDED, COSTS_MORE, DEEP_HALO, RESCUED, RESTORED, judge
+from fuzz.judge import AVOIDED, COSTS_MORE, DEEP_HALO, RESCUED, RESTORED, Judgement, judge
+from fuzz.record import Record
 from fuzz.shrink import shrink
+from fuzz.summary import summary
 from fuzz.worker import Worker
 from shardwright.ir.builder import Builder
 from shardwright.spmd import collectives
@@ -115,3 +117,13 @@ def test_the_worker_outlives_a_crash():
     with contextlib.closing(Worker()) as worker:
         assert "ended with code 7" in worker(program + "import os; os._exit(7)").detail
         assert worker(program).outcome == "rewritten"
+
+
+def test_a_record_gives_a_later_run_its_verdicts(tmp_path):
+    verdicts = [Judgement("rewritten", "", ["sw-inline"], (8, 64)), Judgement("wrong values")]
+    first = Record(path := tmp_path / "new" / "record.jsonl")
+    for number, verdict in enumerate(verdicts):
+        first.add(f"program {number}", f"source {number}", verdict)
+    later = Record(path)
+    assert later.names == {"program 0", "program 1"}
+    assert summary(later.verdicts.values(), []) == summary(verdicts, [])

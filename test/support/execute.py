@@ -32,7 +32,8 @@ class Executable:
         options.executable_build_options.use_spmd_partitioning = count > 1
         options.executable_build_options.use_shardy_partitioner = True
         if quick:  # the same collectives, from unoptimised machine code
-            options.executable_build_options.debug_options.xla_backend_optimization_level = 0
+            debug = options.executable_build_options.debug_options
+            debug.xla_backend_optimization_level, debug.xla_llvm_disable_expensive_passes = 0, True
         devices = xla_client.DeviceList(tuple(self.devices))
         self.loaded = get_backend().compile_and_load(module, devices, options)
 
