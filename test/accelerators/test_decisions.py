@@ -40,3 +40,10 @@ def test_a_stack_of_layers_is_not_gathered_in_every_trip(target):
     comparison = sw.compare(jax.jit(layers, out_shardings=h.sharding), h, stack, target=target)
     assert comparison.stock.kinds["all-gather"] == 32
     assert comparison.rewritten.bytes <= 4 * 32 * 64 * 64
+
+
+def test_a_shift_that_is_wanted_whole_moves_no_more_than_its_argument(target):
+    x, whole = array((64, 256), "d"), array(()).sharding
+    jitted = jax.jit(lambda x: x[(jnp.arange(64) + 3) % 64], out_shardings=whole)
+    rewritten = sw.compare(jitted, x, target=target).rewritten
+    assert (dict(rewritten.kinds), rewritten.bytes) == ({"all-gather": 1}, 4 * 64 * 256)

@@ -16,12 +16,10 @@ from shardwright.ir.modules import module_text, parse_module
 from shardwright.ir.ops import walk
 from shardwright.rewrite.audit import Audit
 from shardwright.rewrite.decisions import audit_stored, follow
-from shardwright.rewrite.early_gathers import choose_early_gathers
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.presets import PRESETS
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.run import Run
-from shardwright.spmd.cost import Cost, Transfer
 from shardwright.xla.hlo import parse_hlo
 from shardwright.xla.profile import Profile
 from support.census import census
@@ -194,15 +192,12 @@ def test_a_shift_that_is_wanted_whole_gathers_its_argument_first():
     assert (outcome.stock.bytes, set(outcome.stock.kinds)) == (256, {"all-reduce"})
 
 
-def test_no_argument_is_gathered_first_if_a_result_would_lose_its_sharding():
-    x = array((40,), "x")
-    run = Run(parse_module(lowered(lambda x: x + 1, x)))
-    gathers = Cost.of([(Transfer("all-gather", ("x",), 160), 1)])
-    with run.module.context:
-        assert not choose_early_gathers(run, gathers, 160)
-    run = Run(parse_module(lowered(lambda x: x + 1, x, out_shardings=x.sharding)))
-    with run.module.context:
-        assert [len(choose_early_gathers(run, gathers, most)) for most in (159, 160)] == [0, 1]
+def test_the_units_of_a_lighter_plan_have_its_costs():
+    mesh = mesh_of(x=4, y=2)
+    x = jax.ShapeDtypeStruct((16, 8), "float32", sharding=NamedSharding(mesh, P("x", "y")))
+    whole = NamedSharding(mesh, P(None, "y"))
+    report = sw.explain(sw.jit(lambda x: x[(jnp.arange(16) + 3) % 16], out_shardings=whole), x)
+    assert [(unit.bytes, unit.dropped) for unit in report.units] == [(256, None)]
 
 
 @pytest.mark.parametrize(("devices", "padding"), [(8, 1600), (512, 0)])

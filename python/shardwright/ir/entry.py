@@ -38,14 +38,19 @@ def state_argument_sharding(argument: Value, sharding: Sharding) -> None:
     function.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, described)))
 
 
-def with_main(module: Module) -> Module:
-    """A copy whose entry is `@main`: a module's one public function may have any name."""
-    module = clone_module(module)
+def entry_function(module: Module) -> Op | None:
+    """`@main`, or else the module's one public function, which may have any name."""
     known = functions(module)
     public = list(filter(is_public, known.values()))
-    if "main" not in known and len(public) != 1:
-        raise InputError(f"the module has no @main, and {len(public)} public functions")
-    entry = known["main"] if "main" in known else public[0]
+    return known.get("main", public[0] if len(public) == 1 else None)
+
+
+def with_main(module: Module) -> Module:
+    """A copy whose entry function is `@main`."""
+    module = clone_module(module)
+    if (entry := entry_function(module)) is None:
+        count = sum(map(is_public, functions(module).values()))
+        raise InputError(f"the module has no @main, and {count} public functions")
     if not len(entry.regions[0].blocks):
         raise InputError("the module's entry function has no body")
     arguments = body(entry).arguments

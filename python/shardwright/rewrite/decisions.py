@@ -19,9 +19,8 @@ from shardwright.ir.mlir import Module
 from shardwright.ir.modules import clone_module, module_bytecode, parse_module, restore_module
 from shardwright.ir.origins import Origins
 from shardwright.rewrite.audit import Audit, EarlyCompile, apply_workaround, mends
-from shardwright.rewrite.early_gathers import choose_early_gathers
 from shardwright.rewrite.pipeline import PipelineSpec, collector_paused, run_pipeline
-from shardwright.rewrite.presets import IF_PROFITABLE
+from shardwright.rewrite.presets import GATHER_ARGUMENTS, IF_PROFITABLE
 from shardwright.rewrite.run import UNROLLED, Provenance, Refusal, Run, UnitDecision
 from shardwright.rewrite.spoilers import find_spoilers
 from shardwright.rewrite.units import Units
@@ -128,8 +127,8 @@ class _Search:
         if len(self._units.units) > 1:
             best = self._improve(first)
             best = first if best.decision.verdict.restores else best
-        if best.decision.verdict is Verdict.RESTORE:
-            best = self._lighter(best) or best
+        if best.decision.verdict is Verdict.RESTORE and (lighter := self._lighter(best)):
+            first = best = lighter
         self._record(first, best)
         return best
 
@@ -151,17 +150,18 @@ class _Search:
         """Unrolled loops may pass the limit on code or memory, where fewer steps would not."""
         for steps in _FEWER_STEPS:
             if trial.decision.verdict is Verdict.COSTS_MORE and trial.run.statistics[UNROLLED]:
-                trial = self._attempt({}, replace(trial.run.machine, most_steps=steps)) or trial
+                shorter = self._new_run(replace(trial.run.machine, most_steps=steps))
+                trial = self._attempt(shorter, {}, shorter.machine) or trial
         return trial
 
     def _improve(self, best: _Trial) -> _Trial:
-        proposals = self._proposals(best)
+        proposals, machine = self._proposals(best), best.run.machine
         for count in itertools.count():
             is_vetoed = best.decision.verdict is Verdict.RESTORE
             most = _MOST_TRIALS_UNDER_VETO if is_vetoed else _MOST_TRIALS
             if count >= most or (losers := next(proposals, None)) is None:
                 break
-            trial = self._attempt(best.dropped | losers, best.run.machine)
+            trial = self._attempt(self._new_run(machine), best.dropped | losers, machine)
             if trial is not None and trial.beats(best):
                 best, proposals = trial, self._proposals(trial)
         return best
@@ -214,9 +214,7 @@ class _Search:
     def _lighter(self, vetoed: _Trial) -> _Trial | None:
         """Another plan that is quicker than the original too, and keeps to the limit on bytes."""
         for run in self._lighter_plans(vetoed):
-            run_pipeline(run, self._pipeline)
-            run.machine = vetoed.run.machine
-            trial = self._judge(run, {}) if run.gains else vetoed
+            trial = self._attempt(run, {}, vetoed.run.machine) or vetoed
             mine = None if trial.decision.verdict.restores else trial.decision.weighing
             if mine and mine.time < mine.machine.time(mine.stock.cost):
                 return trial
@@ -229,11 +227,17 @@ class _Search:
         # It may have moved data ahead of a loop of unknown length, which pays only for many trips.
         if whole.ours.cost.bytes <= whole.stock.cost.bytes:
             yield self._new_run(replace(machine, unknown_trips=1))
-        run = self._new_run(machine)
-        with run.module.context:
-            run.early_gathers = choose_early_gathers(run, whole.ours.cost, whole.stock.cost.bytes)
-        if run.early_gathers:
-            yield run
+        routes = whole.ours.cost.route_bytes
+        names = {name for kind, axes in routes if kind == "all-gather" for name in axes}
+        # Another name could read as syntax.
+        if axes := ";".join(sorted(filter(str.isidentifier, names))):
+            run, options = (
+                self._new_run(machine),
+                f"axes={axes} most-bytes={whole.stock.cost.bytes}",
+            )
+            run_pipeline(run, f"{IF_PROFITABLE}({GATHER_ARGUMENTS}{{{options}}})")
+            if run.gains:
+                yield run
 
     def _new_run(self, machine: Machine) -> Run:
         first, known = self._run, self._run.provenance
@@ -242,11 +246,11 @@ class _Search:
         run.machine, run.provenance = machine, Provenance(known.origins)
         return run
 
-    def _attempt(self, dropped: dict[int, str], machine: Machine) -> _Trial | None:
+    def _attempt(self, run: Run, dropped: dict[int, str], judged_on: Machine) -> _Trial | None:
         """None if nothing is left that gains."""
-        run = self._new_run(machine)
         run.frozen = frozenset().union(*(self._units.units[index].origins for index in dropped))
         run_pipeline(run, self._pipeline)
+        run.machine = judged_on
         return self._judge(run, dropped) if run.gains else None
 
     def _judge(
@@ -258,7 +262,7 @@ class _Search:
         return _Trial(run, decision, dropped)
 
     def _record(self, first: _Trial, best: _Trial) -> None:
-        """Each unit with its cost as first rewritten."""
+        """Each unit with its cost in the plan that was taken, before any was dropped."""
         whole = first.decision.weighing
         overall = best.decision.reason if best.decision.verdict.restores else None
         is_asked = self._run.explain and (best.dropped or overall)

@@ -13,7 +13,6 @@ from shardwright.errors import CycleError, PassError, PipelineError, describe_fa
 from shardwright.ir.diagnostics import diagnostics_of
 from shardwright.ir.mlir import ir
 from shardwright.ir.modules import clone_module, restore_module
-from shardwright.rewrite.early_gathers import apply_early_gathers
 from shardwright.rewrite.initial_values import guard_initial_values
 from shardwright.rewrite.legalize import erase_dead_operations, legalize_for_xla
 from shardwright.rewrite.locks import is_lock_path, resolve_lock_file
@@ -113,7 +112,6 @@ def _run_if_profitable(run: Run, guard: IfProfitable, instrument: Instrument | N
     original, gains, revision = clone_module(run.module), run.gains, run.revision
     erase_dead_operations(run)
     noted = note_split_reductions(run)
-    apply_early_gathers(run)
     _run_stages(run, guard.stages, instrument)
     if run.gains > gains:
         guard_split_reductions(run)

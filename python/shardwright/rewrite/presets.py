@@ -5,6 +5,8 @@ from collections.abc import Sequence
 IF_PROFITABLE = "sw-if-profitable"
 """An anchor that undoes the passes nested in it, unless one of them reduced communication."""
 INLINE = "sw-inline"
+GATHER_ARGUMENTS = "sw-gather-arguments"
+"""Only the audit can tell whether this pass pays."""
 
 _STAGES = (
     "sw-scans",

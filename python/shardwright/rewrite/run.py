@@ -11,10 +11,10 @@ from shardwright.analysis.shardings import (
 )
 from shardwright.errors import warn
 from shardwright.ir.locations import Position, positions
-from shardwright.ir.mlir import Attribute, Module, Op, Value
+from shardwright.ir.mlir import Attribute, Module, Op
 from shardwright.ir.ops import walk
 from shardwright.ir.origins import Origin, Origins
-from shardwright.ir.sharding import Sharding, read_meshes
+from shardwright.ir.sharding import read_meshes
 from shardwright.spmd import hardware
 from shardwright.spmd.cost import Cost, Machine
 from shardwright.spmd.machines import machine_for
@@ -96,8 +96,6 @@ class Run:
     """What an audit made of each unit of the rewrite."""
     provenance: Provenance | None = None
     frozen: frozenset[Origin] = frozenset()
-    early_gathers: dict[Value, Sharding] = field(default_factory=dict)
-    """The arguments that an audit wants to try gathering before anything reads them."""
     is_unobstructed: bool = field(default=False, init=False)
     """Whether `obstacle` has found none. Our passes make none, so that outlasts their changes."""
     _named: list[tuple[str, Op]] | None = field(default=None, init=False, repr=False)
