@@ -1,5 +1,8 @@
 """The code that each kind of machine gets, executed on CPU devices."""
 
+import math
+import re
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -115,3 +118,49 @@ def test_only_a_cpu_merges_rows_and_only_where_it_reads_nothing_else():
     merged = f"tensor<{2046 * 4096}xf32>"
     assert merged in emitted(smooth, "cpu") and merged not in emitted(smooth, "cuda")
     assert merged not in emitted(lambda u: smooth(u) * jnp.arange(8192.0), "cpu")
+
+
+def chained(function, *offsets, count=3):
+    def run(u):
+        for _ in range(count):
+            u = function(near(u, *offsets) / 16)
+        return u
+
+    return run
+
+
+STORED_STEPS = {
+    "cross": ((1, 0), (-1, 0), (0, 1), (0, -1)),
+    "box": ((1, 1), (-1, -1), (1, -1), (0, 0)),
+    "upwind": ((0, 0), (1, 0), (0, -1)),
+    "downwind": ((0, 0), (-1, 0), (0, 1)),
+}
+
+
+def stored_shapes(text):
+    found = re.findall(r"optimization_barrier .* tensor<([\dx]+)xf32>", text)
+    return [tuple(map(int, dims.split("x"))) for dims in found]
+
+
+@pytest.mark.parametrize("name", STORED_STEPS)
+@pytest.mark.parametrize("width", [1024, 1018])
+def test_a_cpu_stores_costly_steps_in_rows(name, width):
+    step = chained(jnp.tanh, *STORED_STEPS[name])
+    stored = stored_shapes(emitted(step, "cpu", (4096, width)))
+    interiors = [dims for dims in stored if math.prod(dims) > 1000 * 500]
+    assert len(interiors) == 2 and all(len(dims) == 2 and min(dims) >= 32 for dims in interiors)
+    assert not stored_shapes(emitted(step, "cuda", (4096, width)))
+
+
+def test_a_cheap_step_is_computed_again():
+    assert not stored_shapes(emitted(lambda u: smooth(smooth(u)), "cpu"))
+
+
+@pytest.mark.parametrize("name", STORED_STEPS)
+def test_stored_steps_give_the_same_values(name):
+    u = sample((528, 266))
+    u[5::132, 132], u[131::132, 7], u[14::132, 0] = jnp.nan, jnp.inf, -jnp.inf
+    step = chained(jnp.tanh, *STORED_STEPS[name])
+    assert stored_shapes(emitted(step, "cpu", u.shape))
+    outcome = check(step, mesh_of(x=4, y=2), (u, GRID), out=GRID, tolerance=1e-5, quick=True)
+    assert outcome.ours.messages <= 3

@@ -15,6 +15,7 @@ from shardwright.ir.types import element_type, tensor
 from shardwright.passes.partition.emit import packing
 from shardwright.passes.partition.emit.boxes import BoxBuilder, MaskedBox, corner
 from shardwright.passes.partition.emit.overlap import rounds
+from shardwright.passes.partition.emit.storing import store_repeated_work
 from shardwright.passes.partition.emit.strips import Interior, in_strips
 from shardwright.passes.partition.emit.tiles import Assembly, Tile, Use, coarse_box
 from shardwright.passes.partition.emit.whole_rows import on_whole_rows
@@ -72,7 +73,10 @@ class Emitter:
 
     def _tidied(self, results: list[Value]) -> list[Value]:
         assert self.builder.point is not None
-        _erase_unused(self.builder.point.block, results)
+        block, machine = self.builder.point.block, self.box_builder.machine
+        _erase_unused(block, results)
+        if machine.repeats_fused_work:
+            store_repeated_work(block, machine)
         return results
 
     def _run(

@@ -5,15 +5,22 @@ In a block with rows of 8, `u[i, j - 1]` is the element before `u[i, j]` in memo
 end of a row it reads another row. That spoils only the boundaries, which are written over it.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
 from shardwright.geometry.boxes import Box, Interval, sizes
 from shardwright.ir.builder import Builder
-from shardwright.ir.mlir import Op, Value
+from shardwright.ir.mlir import Block, Op, Value
 from shardwright.ir.ops import ELEMENTWISE, ints_attr, operations
 from shardwright.ir.types import rank, shape
 from shardwright.passes.partition.emit.boxes import MaskedBox, corner
 
 _SLICE, _BROADCAST = "stablehlo.slice", "stablehlo.broadcast_in_dim"
 _FEWEST_ROWS = 3
+_STORED_MULTIPLE = 32
+"""A step may be stored, and must then fold into rows: see `storing.py`. Its length is no prime."""
+_SIDES = (1, -1, 0)
+"""At its end, at its start, or not at all."""
 
 
 def on_whole_rows(b: Builder, interior: MaskedBox, block: Box) -> list[MaskedBox] | None:
@@ -27,11 +34,16 @@ def on_whole_rows(b: Builder, interior: MaskedBox, block: Box) -> list[MaskedBox
     *leading, rows, columns = sizes(interior.box)
     width, left = sizes(block)[-1], corner(interior.box, block)[-1]
 
+    assert b.point is not None
+    cone = _cone(b.point.block, interior.value)
+
     def layer(first: int, last: int, is_wide: bool) -> MaskedBox | None:
         start, extent = (first * width - left, width) if is_wide else (first * width, columns)
-        flat = _flattened(b, interior.value, (start, start + (last - first) * extent), width)
-        if flat is None:
+        wanted = {interior.value: (start, start + (last - first) * extent)}
+        plans = (_plan(cone, wanted, width, side) for side in (_SIDES if is_wide else (0,)))
+        if (plan := next(filter(None, plans), None)) is None:
             return None
+        flat = _flattened(b, plan, width)[interior.value]
         box = (*outer, (top + first, top + last), block[-1] if is_wide else narrow)
         return MaskedBox(b.reshape(flat, (*leading, last - first, extent)), box)
 
@@ -43,28 +55,53 @@ def on_whole_rows(b: Builder, interior: MaskedBox, block: Box) -> list[MaskedBox
     return None
 
 
-def _flattened(b: Builder, array: Value, wanted: Interval, width: int) -> Value | None:
-    """The `wanted` places of `array`. In any array, `[..., i, j]` has the place `i * width + j`."""
-    spans = {array: wanted}
-    steps: dict[Value, Op] = {}
-    assert b.point is not None
-    for op in reversed(operations(b.point.block)):
-        if len(op.results) != 1 or (span := spans.get(op.result)) is None:
-            continue
-        if _can_merge_rows(op) and (op.name == _SLICE or not _has_places(op.result, span, width)):
-            steps[op.result] = op
-            lo, hi = _read_by(op, span, width)
-            for x in _arrays_read(op):
-                known = spans.get(x, (lo, hi))
-                spans[x] = min(lo, known[0]), max(hi, known[1])
-    leaves = [x for x in spans if x not in steps]
-    if not all(_has_places(x, spans[x], width) for x in leaves):
-        return None
+class _Plan(NamedTuple):
+    spans: dict[Value, Interval]
+    """The places that are needed. In any array, `[..., i, j]` has the place `i * width + j`."""
+    steps: dict[Value, Op]
+    """What is computed on merged rows, last first. The other arrays are only reshaped."""
 
-    flat = {x: (b.reshape(x, (*shape(x)[:-2], shape(x)[-2] * width)), 0) for x in leaves}
+
+def _cone(block: Block, array: Value) -> list[Op]:
+    """The operations behind `array` that can run on merged rows, last first."""
+    read, found = {array}, []
+    for op in reversed(operations(block)):
+        if len(op.results) == 1 and op.result in read and _can_merge_rows(op):
+            found.append(op)
+            read.update(_arrays_read(op))
+    return found
+
+
+def _plan(
+    cone: Sequence[Op], wanted: Mapping[Value, Interval], width: int, side: int
+) -> _Plan | None:
+    """None if an array lacks a place. A step that is read with shifts grows on one `side`."""
+    spans, steps, shifted = dict(wanted), dict[Value, Op](), set[Value]()
+    for op in cone:
+        if (span := spans.get(op.result)) is None:
+            continue
+        if op.name != _SLICE and _has_places(op.result, span, width):
+            continue
+        if op.result in shifted and (length := span[1] - span[0]) % width:
+            extra = side * (-length % _STORED_MULTIPLE)
+            span = spans[op.result] = span[0] + min(extra, 0), span[1] + max(extra, 0)
+        steps[op.result] = op
+        read = _read_by(op, span, width)
+        for x in _arrays_read(op):
+            if (known := spans.setdefault(x, read)) != read:
+                spans[x] = min(read[0], known[0]), max(read[1], known[1])
+                shifted.add(x)
+    fits = all(x in steps or _has_places(x, span, width) for x, span in spans.items())
+    return _Plan(spans, steps) if fits else None
+
+
+def _flattened(b: Builder, plan: _Plan, width: int) -> dict[Value, Value]:
+    spans, steps = plan
+    leaves = (x for x in spans if x not in steps)
+    flat = {x: b.reshape(x, (*shape(x)[:-2], shape(x)[-2] * width)) for x in leaves}
 
     def read(x: Value, span: Interval, by: Op) -> Value:
-        merged, first = flat[x]
+        merged, first = flat[x], spans[x][0] if x in steps else 0
         starts, limits = (0,) * rank(x), shape(x)
         if by.name == _SLICE:
             starts, limits = ints_attr(by, "start_indices"), ints_attr(by, "limit_indices")
@@ -77,8 +114,8 @@ def _flattened(b: Builder, array: Value, wanted: Interval, width: int) -> Value 
         ]
         dims = (*shape(result)[:-2], span[1] - span[0])
         made = operands[0] if op.name == _SLICE else b.clone_like(op, operands, [dims]).result
-        flat[result] = made, span[0]
-    return flat[array][0]
+        flat[result] = made
+    return flat
 
 
 def _can_merge_rows(op: Op) -> bool:

@@ -145,3 +145,13 @@ def cross_or_box(w, x):
         shifts = w.pick(1, 0, -1, 2), w.pick(-1, 1, 0, -2)
         total = w.combine(total, f"jnp.roll({w.pick(x, x, w.like(x.shape))}, {shifts}, (-2, -1))")
     return total
+
+
+@family(needs="sums inexact real")
+def costly_steps(w, x):
+    """Steps under one halo, of which each is stored, since the next reads it with shifts."""
+    dims = tuple(range(-min(x.rank, 2), 0))
+    shifts = [tuple(w.pick(1, 0, -1) for _ in dims) for _ in range(w.between(1, 3))]
+    near = " + ".join(f"jnp.roll(u, {each}, {dims})" for each in shifts)
+    step = f"lambda _, u: jnp.tanh((u + {near}) / 4)"
+    return f"lax.fori_loop(0, {w.between(2, 4)}, {step}, {x}, unroll=True)"
