@@ -24,6 +24,7 @@ def loaded():
 f = jax.jit(lambda x: x[1:][1:])
 print(json.dumps({
     "arguments": sys.argv[1:], "name": __name__, "type": str(f(np.ones(6)).dtype),
+    "pallas": "jax._src.pallas.core" in sys.modules,
     "loaded": loaded(), "setting": os.environ.get("SHARDWRIGHT"),
 }))
 sys.exit(int(os.environ.get("STATUS", 0)))
@@ -58,6 +59,7 @@ def test_unasked_for_nothing_is_loaded(script):
 def test_an_unsharded_program_loads_no_pass(script):
     done = python(script, SHARDWRIGHT="1")
     loaded = json.loads(done.stdout)["loaded"]
+    assert not json.loads(done.stdout)["pallas"]
     assert "shardwright.integration.hooks" in loaded
     assert not {"shardwright.passes", "shardwright.rewrite.pipeline"} & set(loaded)
     assert done.stderr == ""

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax.extend.core import jaxprs_in_params
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from shardwright.errors import Error, ShardingError
@@ -123,7 +122,7 @@ def _equations(traced: Any) -> Iterator[Any]:
     for jaxpr in pending:
         for eqn in jaxpr.eqns:
             yield eqn
-            for inner in jaxprs_in_params(eqn.params):
+            for inner in private.jaxprs_of(eqn):
                 if id(inner) not in seen:
                     seen.add(id(inner))
                     pending.append(inner)

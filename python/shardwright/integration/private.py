@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import jaxprs_in_params
 
 from shardwright.errors import CompatibilityError, RewriteWarning
 from shardwright.ir.mlir import Module
@@ -159,9 +158,11 @@ def out_shardings(info: Any) -> Any:
     return info.out_shardings_treedef.unflatten(info.out_shardings_leaves)
 
 
-def jaxprs_of(traced: Any) -> Iterator[Any]:
-    """Those in what the tracing of a `jit` gives."""
-    yield from jaxprs_in_params(traced.params)
+def jaxprs_of(holder: Any) -> Iterator[Any]:
+    """Those in an equation, or in what the tracing of a `jit` gives."""
+    from jax.extend.core import jaxprs_in_params  # it loads Pallas, which would slow every start
+
+    yield from jaxprs_in_params(holder.params)
 
 
 def _types_of_arrays() -> tuple[dict[type, Any], dict[type, Any]]:

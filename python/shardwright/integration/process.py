@@ -5,7 +5,6 @@ import jax
 from shardwright import settings
 from shardwright.errors import CompatibilityError, Error
 from shardwright.integration import explicit, failures, hooks
-from shardwright.integration.jit import install
 from shardwright.integration.machines import MachineChoice, checked_machine, set_process_machine
 from shardwright.integration.pipelines import PipelineChoice, checked_pipeline
 
@@ -18,6 +17,8 @@ def enable(pipeline: PipelineChoice = "default", *, machine: MachineChoice = Non
     Functions that were compiled before are compiled again when next called. A `shardwright.jit`
     function keeps its own pipeline, and its own machine if it names one.
     """
+    from shardwright.integration.jit import install  # `SHARDWRIGHT=1` starts sooner without it
+
     chosen = checked_pipeline(pipeline), checked_machine(machine)
     if install():
         _switch(*chosen)
