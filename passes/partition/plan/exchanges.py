@@ -198,13 +198,29 @@ def _redistribute(
             )
             read = _sent(node, request.axis_groups, read, carried, dim, layout.axis_group, route)
             offsets = {d.receiver: -d.target for d in deliveries}
-        served = intervals.union_of(
-            (d.target, d.target + d.length, 1 << d.receiver) for d in deliveries
-        )
-        guarded.append(
-            guard_along(_slid(node, request.axis_groups, read, dim, offsets), request, dim, served)
-        )
+        for near in _close_together(offsets, layout.block_size):
+            served = intervals.union_of(
+                (d.target, d.target + d.length, 1 << d.receiver)
+                for d in deliveries
+                if d.receiver in near
+            )
+            slid = _slid(node, request.axis_groups, read, dim, near)
+            guarded.append(guard_along(slid, request, dim, served))
     return choose(node, request.axis_groups, guarded)
+
+
+def _close_together(offsets: dict[int, int], gap: int) -> list[dict[int, int]]:
+    """A table of offsets, cut at each wider `gap`, since a slide stores all that lies between.
+
+    The two ends of a reflected pad are as far apart as the whole array is long.
+    """
+    tables: list[dict[int, int]] = []
+    last = None
+    for device, offset in sorted(offsets.items(), key=lambda pair: pair[1]):
+        if last is None or offset - last > gap:
+            tables.append({})
+        tables[-1][device] = last = offset
+    return [dict(sorted(table.items())) for table in tables]
 
 
 def _split(
