@@ -13,6 +13,7 @@ from shardwright.ir.types import rank
 from shardwright.ops.choices import is_generated
 from shardwright.passes.partition.cluster import Cluster, Clustering
 from shardwright.passes.partition.emit.emitter import Emitter
+from shardwright.passes.partition.emit.storing import store_costly_work
 from shardwright.passes.partition.legality import Legality, Role
 from shardwright.passes.partition.sharding_search import Assignment, Output, ShardingSearch
 from shardwright.passes.partition.strategy import Strategy, best_strategy
@@ -54,7 +55,10 @@ def build_region(builder: Builder, strategy: Strategy, types: Sequence[Type]) ->
         device = Device(Builder(builder.point, builder.location), strategy.outputs[0].mesh)
         arguments = dict(zip(inputs.values(), blocks, strict=True))
         emitter = Emitter(device, graph.axes, tiles, strategy.machine)
-        return emitter.scope(graph.top, arguments, tiles[graph.top][-1].assemblies)
+        results = emitter.scope(graph.top, arguments, tiles[graph.top][-1].assemblies)
+        if strategy.machine.stores_steps and builder.point is not None:
+            store_costly_work(builder.point.block, strategy.machine)
+        return results
 
     return manual_region(
         builder,

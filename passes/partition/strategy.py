@@ -11,6 +11,7 @@ from shardwright.ir.mlir import Op, Value
 from shardwright.ir.sharding import Sharding
 from shardwright.ops.choices import Pricer, Reshard, must_move
 from shardwright.passes.partition.emit.packing import buffer_layout
+from shardwright.passes.partition.emit.reducing import store_reduced_stencils
 from shardwright.passes.partition.emit.tiles import Tile, Tiler
 from shardwright.passes.partition.emit.widening import widen_interiors
 from shardwright.passes.partition.emit.wrapping import share_wraps
@@ -117,6 +118,8 @@ def best_strategy(
             program = share_wraps(program, machine.min_peeled_elements)
         is_short = sum(isinstance(op, Compute) for op in program) <= machine.max_peeled_ops
         peeled = machine.min_peeled_elements if is_short else None
+        if machine.stores_steps and peeled is not None:
+            program = store_reduced_stencils(program, peeled)
         return Strategy(
             machine=machine,
             graph=graph,

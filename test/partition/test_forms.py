@@ -20,10 +20,11 @@ from support.programs import check, mesh_of, sample
 GRID = P("x", "y")
 
 
-def emitted(step, platform, shape=(8192, 8192)):
+def emitted(step, platform, shape=(8192, 8192), out=GRID):
     sharding = NamedSharding(mesh_of(x=4, y=2), GRID)
     u = jax.ShapeDtypeStruct(shape, "float32", sharding=sharding)
-    run = Run(parse_module(jax.jit(step, out_shardings=sharding).lower(u).as_text()), platform)
+    jitted = jax.jit(step, out_shardings=jax.tree.map(lambda s: sharding.update(spec=s), out))
+    run = Run(parse_module(jitted.lower(u).as_text()), platform)
     run_pipeline(run, "default")
     return module_text(run.module)
 
@@ -164,3 +165,75 @@ def test_stored_steps_give_the_same_values(name):
     assert stored_shapes(emitted(step, "cpu", u.shape))
     outcome = check(step, mesh_of(x=4, y=2), (u, GRID), out=GRID, tolerance=1e-5, quick=True)
     assert outcome.ours.messages <= 3
+
+
+REDUCED = {
+    "energy": lambda u: (u, (cross(u) ** 2).sum()),
+    "residual": lambda u: (v := cross(u), jnp.abs(v - u).max()),
+    "normalised": lambda u: ((v := cross(u)) / jnp.abs(v).max(), v.min()),
+    "next step": lambda u: (cross(v := cross(u)), (v * v).sum()),
+}
+
+
+@pytest.mark.parametrize("name", REDUCED)
+@pytest.mark.parametrize("special", [0.0, jnp.nan])
+def test_a_reduced_stencil_is_finished_first(name, special):
+    u = sample((528, 266), "int32").astype("float32") % 2
+    u[131, 132] = special
+    outcome = check(
+        REDUCED[name], mesh_of(x=4, y=2), (u, GRID), out=(GRID, P()), tolerance=1e-5, quick=True
+    )
+    assert outcome.ours.messages < outcome.stock.messages
+    text = emitted(REDUCED[name], "cpu", u.shape, (GRID, P()))
+    reductions = re.findall(r"stablehlo.reduce\(.*", text)
+    assert reductions and all("(tensor<132x133xf32>" in each for each in reductions)
+
+
+def with_latitude(u):
+    return smooth(u) * jnp.sin(jnp.linspace(0, 1, u.shape[1]))
+
+
+SLOW_WHEN_FUSED = {
+    "broadcast": (with_latitude, (511,)),
+    "padded rows": (lambda u: smooth(u) * jnp.arange(1026.0) + jnp.exp(u), (254, 511)),
+    "coarsened": (lambda u: smooth(u).reshape(512, 2, 1026).sum(1), (126, 2, 511)),
+}
+
+
+@pytest.mark.parametrize("name", SLOW_WHEN_FUSED)
+def test_a_cpu_stores_what_is_slow_when_fused(name):
+    step, stored = SLOW_WHEN_FUSED[name]
+    u = sample((1024, 1026))
+    assert stored in stored_shapes(emitted(step, "cpu", u.shape))
+    check(step, mesh_of(x=4, y=2), (u, GRID), out=GRID, tolerance=1e-5, quick=True)
+
+
+def test_the_steps_in_a_trip_of_a_loop_are_stored():
+    step = chained(jnp.tanh, *STORED_STEPS["cross"], count=2)
+    looped = emitted(lambda u: lax.fori_loop(0, 3, lambda _, v: step(v), u), "cpu", (4096, 1024))
+    assert max(map(math.prod, stored_shapes(looped))) > 1000 * 500
+
+
+def test_no_block_is_copied_to_send_the_edge_of_a_flux():
+    def step(u, k):
+        for axis in (0, 1):
+            flux = k * (jnp.roll(u, -1, axis) - u) * jnp.roll(k, -1, axis)
+            u += flux - jnp.roll(flux, 1, axis)
+        return u
+
+    u = sample((1024, 512))
+    outcome = check(step, mesh_of(x=4, y=2), (u, GRID), (u, GRID), out=GRID, tolerance=1e-5)
+    assert not re.findall(r"f32\[256,256\]\S* copy\(", outcome.compiled.as_text())
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric"])
+@pytest.mark.parametrize("devices", [2, 8])
+def test_a_mirrored_pad_stores_nothing_longer_than_a_block(mode, devices):
+    def wide(u):
+        padded = jnp.pad(u, ((3, 3), (0, 0)), mode)
+        return padded[:-6] + padded[6:] + padded[1:-5]
+
+    u = sample((16 * devices, 5), "int32")
+    outcome = check(wide, mesh_of(x=devices), (u, P("x")), out=P("x"))
+    assert max(map(int, re.findall(r"s32\[(\d+),5\]", outcome.compiled.as_text()))) <= 16 + 6
+    assert outcome.ours.bytes <= 2 * 3 * 5 * 4

@@ -15,7 +15,6 @@ from shardwright.ir.types import element_type, tensor
 from shardwright.passes.partition.emit import packing
 from shardwright.passes.partition.emit.boxes import BoxBuilder, MaskedBox, corner
 from shardwright.passes.partition.emit.overlap import rounds
-from shardwright.passes.partition.emit.storing import store_repeated_work
 from shardwright.passes.partition.emit.strips import Interior, in_strips
 from shardwright.passes.partition.emit.tiles import Assembly, Tile, Use, coarse_box
 from shardwright.passes.partition.emit.whole_rows import on_whole_rows
@@ -73,10 +72,7 @@ class Emitter:
 
     def _tidied(self, results: list[Value]) -> list[Value]:
         assert self.builder.point is not None
-        block, machine = self.builder.point.block, self.box_builder.machine
-        _erase_unused(block, results)
-        if machine.repeats_fused_work:
-            store_repeated_work(block, machine)
+        _erase_unused(self.builder.point.block, results)
         return results
 
     def _run(
@@ -148,7 +144,10 @@ class Emitter:
             case View():
                 return boxes.indexed(operands[0], node.reads[0], dims)
             case Materialize():
-                return self._assemble(tile.assemblies[0])
+                made = self._assemble(assembly := tile.assemblies[0])
+                # XLA would repeat the last write for a thin read, and copy the block to do so.
+                is_stored = boxes.machine.stores_steps and len(assembly.zones) > 1
+                return self._barrier([made])[0] if is_stored else made
             case Constant():
                 return b.hlo("constant", [], node.contents.type, value=node.contents)
             case Iota():

@@ -1,16 +1,19 @@
-"""Storing what XLA:CPU would otherwise compute again for each shifted read of it.
+"""Storing the costly work that XLA:CPU would fuse into a loop where it is slow.
 
 XLA fuses two steps of `tanh(u[:-2] + u[1:-1] + u[2:])` into one loop, with 1 + 3 `tanh` for each
 element, and three steps into one with 1 + 3 + 9. In the original, the message after each step
-prevents that. Under a deep halo, a barrier has to.
+prevents that. Under a deep halo, a barrier has to. XLA likewise computes `sin(latitude)` again for
+each element that it is broadcast to, does not vectorise a loop whose rows it pads, and copies each
+shifted read that goes into a reduction.
 """
 
 import math
 
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Block, Op, Value
-from shardwright.ir.ops import ELEMENTWISE, ints_attr, operations, use_sites, users
+from shardwright.ir.ops import ELEMENTWISE, blocks_of, ints_attr, operations, use_sites, users
 from shardwright.ir.types import Shape, shape, size_in_bytes
+from shardwright.passes.partition.legality import CONTROL_FLOW
 from shardwright.spmd.cost import LocalWork, Machine
 
 _SLICE = "stablehlo.slice"
@@ -28,6 +31,9 @@ _FUNCTIONS = frozenset(
     for name in """acos acosh asin asinh atan atanh bessel_i1e cosh digamma erf erf_inv erfc lgamma
     polygamma sinh tan zeta""".split()
 )
+_DIVISION, _FUNCTION = 4, 32
+"""As long as so many additions."""
+_SHORTEST_VECTOR_LOOP = 32
 _LONG_ROW, _ENOUGH_ROWS = 4096, 64
 _MOST_TERMS = 128
 """So many operations are worth storing on any machine, and counting them all would be slow."""
@@ -36,38 +42,54 @@ _Work = dict[Op, int]
 """What a fused loop does for one element of an array. A slice stands for all that it reads."""
 
 
-def store_repeated_work(block: Block, machine: Machine) -> None:
-    """Put a barrier after each array whose repeated work takes longer than storing it."""
+def store_costly_work(block: Block, machine: Machine) -> None:
+    """Put a barrier after each array whose wasted work takes longer than storing it."""
     work: dict[Value, _Work] = {}
     for op in operations(block):
         name = op.name
         if name == _SLICE:
-            if read := work.get(op.operands[0]):
-                work[op.result] = {op: sum(read.values())}
+            work[op.result] = {op: sum(work.get(op.operands[0], {}).values())}
         elif name in ELEMENTWISE or name in _FUSED_MOVES:
             terms = {op: _weight(name)} if name in ELEMENTWISE else {}
             for x in op.operands:
                 terms |= work.get(x, {})
             total = sum(terms.values())
-            if total and _is_worth_storing(op.result, total, machine):
+            if total and _is_worth_storing(op.result, terms, machine):
                 _store(op)
             else:
                 work[op.result] = terms if len(terms) <= _MOST_TERMS else {op: total}
+        elif name in CONTROL_FLOW:
+            for inner in blocks_of(op):
+                store_costly_work(inner, machine)
 
 
 def _weight(name: str) -> int:
-    """In additions."""
-    return 32 if name in _FUNCTIONS else 4 if name in _DIVISIONS else 1
+    return _FUNCTION if name in _FUNCTIONS else _DIVISION if name in _DIVISIONS else 1
 
 
-def _is_worth_storing(x: Value, work: int, machine: Machine) -> bool:
-    slices = [op for op in users(x) if op.name == _SLICE]
-    if len(slices) < 2:
+def _is_worth_storing(x: Value, terms: _Work, machine: Machine) -> bool:
+    readers, work = users(x), sum(terms.values())
+    boxes = {(ints_attr(r, "start_indices"), shape(r.result)) for r in readers if r.name == _SLICE}
+    slow = [shape(r.result) for r in readers if work >= _FUNCTION and _is_slow_reader(r, x)]
+    is_reduced = any(r.name == "stablehlo.reduce" for r in readers)
+    if len(boxes) < 2 and not slow and not is_reduced:
         return False
-    boxes = {(ints_attr(op, "start_indices"), shape(op.result)) for op in slices}
-    repeats = sum(math.prod(dims) for _, dims in boxes) - math.prod(shape(x))
+    copied = sum(size_in_bytes(op.result) for op in terms if is_reduced and op.name == _SLICE)
+    shifted = sum(math.prod(dims) for _, dims in boxes) - math.prod(shape(x))
+    wasted = LocalWork(work * (max(shifted, 0) + sum(map(math.prod, slow))), 2 * copied)
     storing = LocalWork(copies=2 * size_in_bytes(x), launches=1)  # it is read back too
-    return machine.price(LocalWork(arithmetic=work * repeats)) > machine.price(storing)
+    return machine.price(wasted) > machine.price(storing)
+
+
+def _is_slow_reader(op: Op, x: Value) -> bool:
+    """Whether it costs at least one more evaluation of `x` for each element of its result."""
+    if op.name not in ("stablehlo.broadcast_in_dim", "stablehlo.pad") or not shape(x):
+        return False
+    if op.name != "stablehlo.pad":
+        return math.prod(shape(op.result)) > math.prod(shape(x))
+    pairs = enumerate(zip(shape(x), shape(op.result), strict=True))
+    last = max((dim for dim, (before, after) in pairs if before != after), default=-1)
+    return math.prod(shape(x)[last + 1 :]) < _SHORTEST_VECTOR_LOOP
 
 
 def _store(op: Op) -> None:

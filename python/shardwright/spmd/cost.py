@@ -147,8 +147,8 @@ class Machine:
     """Whether to pad an interior's operands, since the compiler would store it to pad it."""
     merges_rows: bool = False
     """Whether an interior is computed on whole rows, since a pad of rows slows their loop."""
-    repeats_fused_work: bool = False
-    """Whether the compiler computes an array again for each shifted read, whatever that costs."""
+    stores_steps: bool = False
+    """Whether a stencil that is costly or reduced is stored, since the compiler fuses it badly."""
     overlaps_interiors: bool = False
     """Whether a barrier makes the compiler compute a widened interior while messages travel.
 

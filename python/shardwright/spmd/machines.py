@@ -21,7 +21,7 @@ CPU = Machine(
     max_peeled_ops=160,
     shares_wraps=True,
     merges_rows=True,
-    repeats_fused_work=True,
+    stores_steps=True,
     strip_bytes=1 << 20,
     max_shifted_taps=49,
 )
