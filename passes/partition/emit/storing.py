@@ -8,15 +8,17 @@ shifted read that goes into a reduction.
 """
 
 import math
+from collections.abc import Sequence
 
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Block, Op, Value
-from shardwright.ir.ops import ELEMENTWISE, blocks_of, ints_attr, operations, use_sites, users
+from shardwright.ir.ops import ELEMENTWISE, blocks_of, ints_attr, operations, use_sites
 from shardwright.ir.types import Shape, shape, size_in_bytes
 from shardwright.passes.partition.legality import CONTROL_FLOW
 from shardwright.spmd.cost import LocalWork, Machine
 
-_SLICE = "stablehlo.slice"
+_SLICE, _BROADCAST = "stablehlo.slice", "stablehlo.broadcast_in_dim"
+_PAD, _REDUCE = "stablehlo.pad", "stablehlo.reduce"
 _FUSED_MOVES = frozenset(
     f"stablehlo.{name}"
     for name in "concatenate dynamic_slice pad reshape reverse transpose".split()
@@ -44,20 +46,24 @@ _Work = dict[Op, int]
 
 def store_costly_work(block: Block, machine: Machine) -> None:
     """Put a barrier after each array whose wasted work takes longer than storing it."""
+    named = [(op.name, op) for op in operations(block)]
+    readers: dict[Value, list[Op]] = {}
+    for name, op in named:
+        if name in (_SLICE, _BROADCAST, _PAD, _REDUCE):
+            readers.setdefault(op.operands[0], []).append(op)
     work: dict[Value, _Work] = {}
-    for op in operations(block):
-        name = op.name
+    for name, op in named:
         if name == _SLICE:
             work[op.result] = {op: sum(work.get(op.operands[0], {}).values())}
         elif name in ELEMENTWISE or name in _FUSED_MOVES:
             terms = {op: _weight(name)} if name in ELEMENTWISE else {}
             for x in op.operands:
                 terms |= work.get(x, {})
-            total = sum(terms.values())
-            if total and _is_worth_storing(op.result, terms, machine):
+            x = op.result
+            if x in readers and _is_worth_storing(x, terms, readers[x], machine):
                 _store(op)
             else:
-                work[op.result] = terms if len(terms) <= _MOST_TERMS else {op: total}
+                work[x] = terms if len(terms) <= _MOST_TERMS else {op: sum(terms.values())}
         elif name in CONTROL_FLOW:
             for inner in blocks_of(op):
                 store_costly_work(inner, machine)
@@ -67,12 +73,12 @@ def _weight(name: str) -> int:
     return _FUNCTION if name in _FUNCTIONS else _DIVISION if name in _DIVISIONS else 1
 
 
-def _is_worth_storing(x: Value, terms: _Work, machine: Machine) -> bool:
-    readers, work = users(x), sum(terms.values())
+def _is_worth_storing(x: Value, terms: _Work, readers: Sequence[Op], machine: Machine) -> bool:
+    work = sum(terms.values())
     boxes = {(ints_attr(r, "start_indices"), shape(r.result)) for r in readers if r.name == _SLICE}
     slow = [shape(r.result) for r in readers if work >= _FUNCTION and _is_slow_reader(r, x)]
-    is_reduced = any(r.name == "stablehlo.reduce" for r in readers)
-    if len(boxes) < 2 and not slow and not is_reduced:
+    is_reduced = any(r.name == _REDUCE for r in readers)
+    if not work or (len(boxes) < 2 and not slow and not is_reduced):
         return False
     copied = sum(size_in_bytes(op.result) for op in terms if is_reduced and op.name == _SLICE)
     shifted = sum(math.prod(dims) for _, dims in boxes) - math.prod(shape(x))
@@ -83,9 +89,9 @@ def _is_worth_storing(x: Value, terms: _Work, machine: Machine) -> bool:
 
 def _is_slow_reader(op: Op, x: Value) -> bool:
     """Whether it costs at least one more evaluation of `x` for each element of its result."""
-    if op.name not in ("stablehlo.broadcast_in_dim", "stablehlo.pad") or not shape(x):
+    if op.name not in (_BROADCAST, _PAD) or not shape(x):
         return False
-    if op.name != "stablehlo.pad":
+    if op.name == _BROADCAST:
         return math.prod(shape(op.result)) > math.prod(shape(x))
     pairs = enumerate(zip(shape(x), shape(op.result), strict=True))
     last = max((dim for dim, (before, after) in pairs if before != after), default=-1)

@@ -80,9 +80,10 @@ def _plan(
     for op in cone:
         if (span := spans.get(op.result)) is None:
             continue
-        if op.name != _SLICE and _has_places(op.result, span, width):
+        is_computed = op.name != _SLICE
+        if is_computed and _has_places(op.result, span, width):
             continue
-        if op.result in shifted and (length := span[1] - span[0]) % width:
+        if is_computed and op.result in shifted and (length := span[1] - span[0]) % width:
             extra = side * (-length % _STORED_MULTIPLE)
             span = spans[op.result] = span[0] + min(extra, 0), span[1] + max(extra, 0)
         steps[op.result] = op
