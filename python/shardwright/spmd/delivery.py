@@ -18,7 +18,7 @@ from shardwright.spmd.index_expr import IndexExpr
 
 MOST_ROUNDS = 16
 """Each is a message, and some dozen operations to compile."""
-_MOST_CHOICES = 2
+_MOST_CHOICES = 4
 """A slot that picks its slab reads every slab that it may be given."""
 
 
