@@ -1,5 +1,7 @@
 """Steps that compute: stencils, reductions, and operations along a whole dimension."""
 
+import math
+
 from fuzz.writer import along, family, with_extent
 
 _LONGEST_SCAN = 1500
@@ -155,3 +157,12 @@ def costly_steps(w, x):
     near = " + ".join(f"jnp.roll(u, {each}, {dims})" for each in shifts)
     step = f"lambda _, u: jnp.tanh((u + {near}) / 4)"
     return f"lax.fori_loop(0, {w.between(2, 4)}, {step}, {x}, unroll=True)"
+
+
+@family(needs="sums")
+def diagnosed_step(w, x):
+    """A stencil that is both kept and reduced, as for a residual."""
+    near = " + ".join(f"jnp.roll({x}, {w.pick(1, -1)}, {w.dim(x)})" for _ in range(w.between(1, 3)))
+    reduction = w.pick("sum", *["max"] * ({"real", "kinks"} <= w.traits))
+    scale = f" / {math.prod(x.shape)}" if reduction == "sum" and "inexact" in w.traits else ""
+    return f"(lambda v: v + (v - {x}).{reduction}().astype(v.dtype){scale})({near})"
