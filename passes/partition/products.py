@@ -23,7 +23,7 @@ def mend_product(op: Op, lowering: Lowering) -> None:
         pairs = zip(lowering.operands, op.operands, strict=True)
         lowering = replace(lowering, operands=tuple(replace(need, value=x) for need, x in pairs))
         [made] = kernel_region(builder, lowering, [op.result.type])
-    elif _would_transpose_a_large_operand(op, lowering):
+    elif any(_would_transpose(op, lowering, side) for side in (0, 1)):
         made = builder.constrain(_swapped(builder, op, lowering), lowering.results[0])
     else:
         return
@@ -31,15 +31,19 @@ def mend_product(op: Op, lowering: Lowering) -> None:
     op.erase()
 
 
-def _would_transpose_a_large_operand(op: Op, lowering: Lowering) -> bool:
-    """With one head on each device, XLA:CPU copies attention's scores to put them second."""
-    numbers, rhs = _numbers(op), op.operands[1]
-    block = lowering.operands[1].sharding.local_shape(shape(rhs))
+def _would_transpose(op: Op, lowering: Lowering, side: int) -> bool:
+    """Whether XLA:CPU would copy a large operand, as it does the scores of a device's only head.
+
+    It wants the first operand summed over its last dimension, and the second over the one before.
+    """
+    n, x, other = _numbers(op), op.operands[side], op.operands[1 - side]
+    summed = (n.lhs_contracting_dimensions, n.rhs_contracting_dimensions)[side]
+    batch = (n.lhs_batching_dimensions, n.rhs_batching_dimensions)[side]
+    block = lowering.operands[side].sharding.local_shape(shape(x))
     return (
-        list(numbers.rhs_contracting_dimensions) == [rank(rhs) - 1]
-        and any(block[dim] == 1 < shape(rhs)[dim] for dim in numbers.rhs_batching_dimensions)
-        and size_in_bytes(rhs)
-        >= _MUCH_LARGER * max(map(size_in_bytes, (op.operands[0], op.result)))
+        list(summed) == [rank(x) - 2 + side]
+        and any(block[dim] == 1 < shape(x)[dim] for dim in batch)
+        and size_in_bytes(x) >= _MUCH_LARGER * max(map(size_in_bytes, (other, op.result)))
         and not (has_attr(op, "algorithm") or lowering.transfers)
     )
 

@@ -1,5 +1,7 @@
 """Runs of operations move to a dimension that they treat independently, and stay there."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -181,3 +183,10 @@ def test_few_modes_are_seen_through_the_mirroring_that_jax_adds_for_gpus():
     program = Executable(sw.transform(traced.lower(lowering_platforms=("cuda",)).as_text()), True)
     assert_same(program(x)[0], jax.jit(low_pass)(x), 1e-5)
     assert census(program.as_text()).kinds == {"all-reduce": 1}
+
+
+def test_the_scores_of_a_device_s_only_head_are_not_transposed():
+    q = sample((128, 8, 4))
+    outcome = check(gradient(attend), LINE, (q, ROWS), out=ROWS, tolerance=1e-4)
+    assert set(outcome.ours.kinds) == {"all-to-all"}
+    assert not re.findall(r"f32\[(?:1,)?128,128\]\S* transpose\(", outcome.compiled.as_text())
