@@ -16,7 +16,9 @@ from shardwright.rewrite.run import Run
 @dataclass(frozen=True)
 class Options:
     axes: str = ""
+    """The names of mesh axes, with semicolons between them."""
     most_bytes: int | None = None
+    """Decline if the gathers would move more for each device."""
 
     def gathered(self, sharding: Sharding | None) -> Axes:
         names = self.axes.split(";")
@@ -25,14 +27,14 @@ class Options:
 
 @module_pass(GATHER_ARGUMENTS)
 def gather_arguments(run: Run, options: Options) -> None:
-    """Gather the arguments along some mesh axes, as in `axes=x;y`, before anything reads them.
+    """Gather the arguments along some mesh axes, before anything reads them.
 
     For a replicated `take(x, (i + 1) % n)`, XLA sends one all-reduce the size of `x`. As a shift it
     is quicker, but takes a halo and a gather, which is more bytes. A gather of `x` alone is quicker
     too, and no larger. Devices then repeat each other's work, so no preset has this pass. The audit
     tries it on a rewrite that fails only the limit on bytes.
 
-    It declines if the gathers would move over `most-bytes`, or change the sharding of a result.
+    It declines if a result whose sharding is not stated would lose one of those axes.
 
     Before: `f(x)`, with `x` sharded as `P("x", "y")`
 

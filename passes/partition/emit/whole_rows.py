@@ -18,9 +18,9 @@ from shardwright.passes.partition.emit.boxes import MaskedBox, corner
 _SLICE, _BROADCAST = "stablehlo.slice", "stablehlo.broadcast_in_dim"
 _FEWEST_ROWS = 3
 _STORED_MULTIPLE = 32
-"""A step may be stored, and must then fold into rows: see `storing.py`. Its length is no prime."""
+"""`storing.py` folds a stored step into rows, which a prime length would not allow."""
 _SIDES = (1, -1, 0)
-"""At its end, at its start, or not at all."""
+"""A step grows to such a multiple at its end, or else at its start, or else not at all."""
 
 
 def on_whole_rows(b: Builder, interior: MaskedBox, block: Box) -> list[MaskedBox] | None:

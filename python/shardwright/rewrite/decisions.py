@@ -231,10 +231,8 @@ class _Search:
         names = {name for kind, axes in routes if kind == "all-gather" for name in axes}
         # Another name could read as syntax.
         if axes := ";".join(sorted(filter(str.isidentifier, names))):
-            run, options = (
-                self._new_run(machine),
-                f"axes={axes} most-bytes={whole.stock.cost.bytes}",
-            )
+            run = self._new_run(machine)
+            options = f"axes={axes} most-bytes={whole.stock.cost.bytes}"
             run_pipeline(run, f"{IF_PROFITABLE}({GATHER_ARGUMENTS}{{{options}}})")
             if run.gains:
                 yield run
