@@ -72,7 +72,8 @@ def _write(w):
     sides = _LARGE_BLOCKS[len(spec)] if len(spec) > 1 and w.one_in(3) else _SMALL_BLOCKS
     shape = tuple(count * w.pick(*sides) for count in counts)
     specs = [spec] + [w.spec(shape) if w.one_in(4) else spec for _ in range(w.between(0, 2))]
-    w.arrays += [Array(name, shape) for name in "abc"[: len(specs)]]
+    # Families name the parameters of their lambdas with letters, which must hide no input.
+    w.arrays += [Array(f"x{number}", shape) for number in range(len(specs))]
     parameters = ", ".join(x.name for x in w.arrays)
 
     with precision_for(dtype):
