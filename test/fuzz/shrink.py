@@ -26,7 +26,7 @@ def _simpler(source):
     for position, _ in enumerate(_assignments(program)):
         tree = ast.parse(source)
         step = _assignments(tree.body[-1])[position]
-        if read := re.search(r"\b(v\d+|[abc])\b", ast.unparse(step.value)):
+        if read := re.search(r"\b([vx]\d+|[abc])\b", ast.unparse(step.value)):
             step.value = ast.Name(read[0])
             yield without_dead_code(ast.unparse(tree))
 

@@ -55,10 +55,13 @@ def cast_constant(w, x):
 def extremum(w, x):
     how, dim = w.pick("max", "min"), w.dim(x)
     first, second = (f"{y}.{how}({dim}, keepdims=True)" for y in (x, w.like(x.shape)))
+    hits = f"{x} == {first}"
+    if "exact" not in w.traits:  # rounding may pick among near ties, but some element must be equal
+        hits = f"~({hits}).any({dim}, keepdims=True)"
     return w.pick(
         f"{x}.ravel().{how}(keepdims=True)",
         f"jnp.{how}imum({first}, {second})",
-        f"jnp.where({x} == {first}, {w.fill()}, {x})",
+        f"jnp.where({hits}, {w.fill()}, {x})",
     )
 
 
