@@ -42,8 +42,10 @@ def test_a_stack_of_layers_is_not_gathered_in_every_trip(target):
     assert comparison.rewritten.bytes <= 4 * 32 * 64 * 64
 
 
-def test_a_shift_that_is_wanted_whole_moves_no_more_than_its_argument(target):
-    x, whole = array((64, 256), "d"), array(()).sharding
+def test_a_shift_that_is_wanted_whole_gathers_its_argument_first(target):
+    tiles = NamedSharding(mesh_of(x=4, y=2), PartitionSpec("x", "y"))
+    x = jax.ShapeDtypeStruct((64, 256), "float32", sharding=tiles)
+    whole = tiles.update(spec=PartitionSpec(None, "y"))
     jitted = jax.jit(lambda x: x[(jnp.arange(64) + 3) % 64], out_shardings=whole)
     rewritten = sw.compare(jitted, x, target=target).rewritten
-    assert (dict(rewritten.kinds), rewritten.bytes) == ({"all-gather": 1}, 4 * 64 * 256)
+    assert (dict(rewritten.kinds), rewritten.bytes) == ({"all-gather": 1}, 4 * 64 * 128)
