@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -117,8 +117,8 @@ class _Courier:
             first, *others = sorted(set(slot.values()))
             part = slabs[first]
             for turn in others:
-                is_mine = self._looked_up([int(slot.get(d) == turn) for d in range(self._count)])
-                part = b.select(is_mine >= 1, slabs[turn], part)
+                takers = [device for device, own in slot.items() if own == turn]
+                part = b.select(self._is_among(takers), slabs[turn], part)
             parts.append(part)
         return b.concatenate(parts, dim)
 
@@ -136,8 +136,7 @@ class _Courier:
                 x = b.pad_dim(x, dim, 0, extent - shape(x)[dim])
             cut = b.dynamic_slice(x, self._points(starts), turn.slab)
             if slab is not None:
-                is_mine = self._looked_up([int(device in starts) for device in range(self._count)])
-                cut = b.select(is_mine >= 1, cut, slab)
+                cut = b.select(self._is_among(starts), cut, slab)
             slab = cut
         assert slab is not None
         return slab
@@ -148,7 +147,7 @@ class _Courier:
         targets = self._points({device: parcel.target for device, parcel in parcels.items()})
         masks = []
         if len(parcels) < self._count:
-            masks.append(self._looked_up([int(d in parcels) for d in range(self._count)]) >= 1)
+            masks.append(self._is_among(parcels))
         lengths = self._points({device: parcel.size for device, parcel in parcels.items()})
         for dim, length in enumerate(lengths):
             if not isinstance(length, int):
@@ -163,6 +162,9 @@ class _Courier:
         other = next(iter(points.values()))
         columns = zip(*(points.get(device, other) for device in range(self._count)), strict=True)
         return [c[0] if len(set(c)) == 1 else self._looked_up(c).value for c in columns]
+
+    def _is_among(self, devices: Container[int]) -> Value:
+        return self._looked_up([int(device in devices) for device in range(self._count)]) >= 1
 
     def _looked_up(self, numbers: Sequence[int]) -> IndexExpr:
         b, key = self._device.builder, tuple(numbers)
