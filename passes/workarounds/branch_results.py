@@ -27,5 +27,5 @@ def shield_branch_results(op: Op, rw: Rewriter) -> None:
     for end in differing:
         rw.move_before(end)
         x = end.operands[0]
-        end.operands[0] = rw.hlo("optimization_barrier", [x], x.type)
+        end.operands[0] = rw.barrier(x)
     rw.modified(op)

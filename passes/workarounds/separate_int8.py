@@ -8,7 +8,7 @@ from shardwright.rewrite.registry import NoOptions, module_pass
 from shardwright.rewrite.run import Run
 from shardwright.xla.known_bugs import SEPARATE_INT8
 
-_BARRIER = "optimization_barrier"
+_BARRIER = "stablehlo.optimization_barrier"
 _REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.dot_general")
 
 
@@ -43,9 +43,9 @@ def _is_int8_array(x: Value) -> bool:
 def _store(builder: Builder, x: Value) -> bool:
     """Put a barrier between `x` and all its users, unless it is stored already."""
     source = producer(x)
-    if source is None or any(op.name == f"stablehlo.{_BARRIER}" for op in (source, *users(x))):
+    if source is None or any(op.name == _BARRIER for op in (source, *users(x))):
         return False
     builder.move_after(source)
-    stored = builder.hlo(_BARRIER, [x], x.type)
+    stored = builder.barrier(x)
     x.replace_all_uses_except(stored, stored.owner.operation)
     return True

@@ -7,8 +7,8 @@ from shardwright.rewrite.registry import NoOptions, module_pass
 from shardwright.rewrite.run import Run
 from shardwright.xla.known_bugs import SEPARATE_UPDATES
 
-_BARRIER = "optimization_barrier"
-_READS_NO_ARRAY = ("stablehlo.constant", "sdy.constant", "stablehlo.iota", f"stablehlo.{_BARRIER}")
+_BARRIER = "stablehlo.optimization_barrier"
+_READS_NO_ARRAY = ("stablehlo.constant", "sdy.constant", "stablehlo.iota", _BARRIER)
 
 
 @module_pass(SEPARATE_UPDATES)
@@ -34,6 +34,6 @@ def separate_updates(run: Run, options: NoOptions) -> None:
             x = op.operands[index]
             if rank(x) and (source := producer(x)) and source.name not in _READS_NO_ARRAY:
                 builder.move_before(op)
-                op.operands[index] = builder.hlo(_BARRIER, [x], x.type)
+                op.operands[index] = builder.barrier(x)
                 run.statistics[SEPARATE_UPDATES] += 1
                 run.changed()

@@ -138,7 +138,7 @@ class Emitter:
             case Select():
                 layers = self._layers(tile, node)
                 made = boxes.assemble(tile.box, layers, node.element, _is_one_update(tile))
-                return self._barrier([made])[0] if node.is_stored else made
+                return b.barrier(made) if node.is_stored else made
             case Compute():
                 return node.node.how.emit(b, operands, dims)
             case View():
@@ -147,7 +147,7 @@ class Emitter:
                 made = self._assemble(assembly := tile.assemblies[0])
                 # XLA would repeat the last write for a thin read, and copy the block to do so.
                 is_stored = boxes.machine.stores_steps and len(assembly.zones) > 1
-                return self._barrier([made])[0] if is_stored else made
+                return b.barrier(made) if is_stored else made
             case Constant():
                 return b.hlo("constant", [], node.contents.type, value=node.contents)
             case Iota():

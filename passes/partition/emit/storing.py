@@ -102,7 +102,7 @@ def _store(op: Op) -> None:
     b, x, uses = Builder(), op.result, use_sites(op.result)
     b.move_after(op)
     rows = b.reshape(x, _in_rows(shape(x)))
-    stored = b.reshape(b.hlo("optimization_barrier", [rows], rows.type), shape(x))
+    stored = b.reshape(b.barrier(rows), shape(x))
     for user, index in uses:
         user.operands[index] = stored
 

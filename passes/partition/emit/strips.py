@@ -78,7 +78,7 @@ def in_strips(b: Builder, interiors: Sequence[Interior], strip_bytes: int) -> li
                 and sum(u.name == "stablehlo.slice" for u in users(op.result)) > 1
             ):
                 # XLA would compute a step again for each shifted read of the next.
-                made[op.result, d] = b.hlo("optimization_barrier", [copy.result], copy.result.type)
+                made[op.result, d] = b.barrier(copy.result)
         written = []
         for each, into in zip(interiors, blocks, strict=True):
             corner: list[Value | int] = [*each.corner]

@@ -241,6 +241,9 @@ class Builder:
         result = tensor([shape(x)[dim] for dim in order], element_type(x))
         return self.hlo("transpose", [x], result, permutation=i64_array(order))
 
+    def barrier(self, x: Value) -> Value:
+        return self.hlo("optimization_barrier", [x], x.type)
+
     def reverse(self, x: Value, dims: Sequence[int]) -> Value:
         return self.hlo("reverse", [x], x.type, dimensions=i64_array(dims)) if dims else x
 

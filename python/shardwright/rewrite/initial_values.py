@@ -22,7 +22,7 @@ def guard_initial_values(run: Run) -> None:
         if op.name in _STARTING and _is_exposed(op):
             builder.move_before(op)
             x = op.operands[0]
-            op.operands[0] = builder.hlo("optimization_barrier", [x], x.type)
+            op.operands[0] = builder.barrier(x)
             run.changed()
 
 

@@ -76,7 +76,7 @@ def _replace_by_its_rule(op: Op, mesh: Mesh) -> None:
             )
             total = builder.hlo("add", [total, term], made)
         total = builder.reshape(total, shape(result))
-        result.replace_all_uses_with(builder.hlo("optimization_barrier", [total], total.type))
+        result.replace_all_uses_with(builder.barrier(total))
     op.erase()
 
 
