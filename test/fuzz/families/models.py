@@ -56,7 +56,7 @@ def fused_projection(w, x):
     ]
     name = _define(w, "u, m", lines)
     if w.one_in(4):
-        step = f"lambda k, t: t + {name}(u + k.astype(u.dtype), m)"
+        step = f"lambda k, t: t + {name}(u + jnp.astype(k, u.dtype), m)"
         zeros = f"jnp.zeros(({rows}, {unit}), u.dtype)"
         name = _define(w, "u, m", [f"return lax.fori_loop(0, jnp.int32(2), {step}, {zeros})"])
         return f"{name}({w.fit(x, (rows, depth))}, {_placed(w, (depth, ends[-1]), None, axes)})"

@@ -37,7 +37,7 @@ def microbatches(w, x):
     batch = w.pick(*["r"] * 9, "r - r[:1]", f"r * {position}", "r + r.sum(0, dtype=r.dtype)")
     y = w.pick(f"({batch}) @ {weight}", f"({batch}) * {weight}[0]", f"({batch})[:, ::-1]")
     term = w.pick(f"r.T @ ({y})", f"({y}).sum(0, dtype=r.dtype) * {weight}", f"2 * r.T @ ({y}) + 1")
-    term = w.pick(*[term] * 10, f"({term}) ** 2", f"({term}) * k.astype(r.dtype)")
+    term = w.pick(*[term] * 10, f"({term}) ** 2", f"({term}) * jnp.astype(k, r.dtype)")
     step = w.pick(*[f"t + {term}"] * 9, f"t - ({term})", f"2 * t + {term}")
     if {"real", "kinks"} <= w.traits and w.one_in(6):
         step = f"jnp.maximum(t, {w.pick(f'({y}).max(0)', term)})"
