@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import sparse
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -56,6 +57,26 @@ def test_numpy_style_code_runs(fun, spec):
     result = sw.jit(fun)(put(U, "x", "y"))
     assert result.sharding == NamedSharding(MESH, spec)
     assert_same(result, jax.jit(fun)(U), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda u: jnp.digitize(u, np.linspace(-1, 1, 5)),
+        lambda u: sparse.BCOO.fromdense(jnp.eye(8, k=1), nse=7) @ u,
+        lambda u: lax.ragged_dot(u, jnp.arange(128.0).reshape(2, 16, 4), np.array([3, 5])),
+        lambda u: lax.scan(lambda v, _: (v + jnp.searchsorted(U[0], v), None), u, length=2)[0],
+    ],
+)
+def test_what_jax_refuses_only_after_tracing_runs_too(fun):
+    np.testing.assert_allclose(sw.jit(fun)(put(U, "x", "y")), fun(U), rtol=1e-4, atol=1e-4)
+
+
+def test_jax_jit_alone_is_not_lowered_again():
+    product, u = lambda u: sparse.eye(8) @ u, put(U, "x", "y")
+    assert_same(sw.jit(product)(u), U)
+    with pytest.raises(Exception, match="out_sharding"):
+        jax.jit(product)(u)
 
 
 def test_it_is_rewritten_and_a_time_loop_traces_once():
@@ -156,11 +177,11 @@ def test_a_report_traces_a_plain_function_likewise():
 
 def test_what_cannot_be_traced_either_way_says_what_to_change():
     u = put(U, "x", "y")
-    with pytest.raises(ValueError, match="Wrap only the NumPy-style part"):
-        sw.jit(lambda u: jax.reshard(step(u), P("x")))(u)
+    inferred = jax.shard_map(jnp.sin, mesh=MESH, out_specs=P("x", "y"))
+    with pytest.raises(TypeError, match="Wrap only the NumPy-style part"):
+        sw.jit(lambda u: inferred(step(u)))(u)
     with jax.set_mesh(MESH):
-        advised = sw.jit(lambda u: jax.reshard(sw.auto(step)(u), P("x")))(u)
-        assert specs(advised) == P("x", None)
+        assert specs(sw.jit(lambda u: inferred(sw.auto(step)(u)))(u)) == P("x", "y")
         with pytest.raises(ValueError, match="Pass that value as an argument"):
             jax.grad(lambda w: sw.jit(lambda u: step(u) * w)(u).sum())(u)
 

@@ -191,4 +191,4 @@ def test_private_names_are_kept_apart():
     package = Path(sw.__file__).parent
     files = [*package.rglob("*.py"), *(package / "passes").rglob("*.py")]
     found = {file.name for file in files if "jax._src" in file.read_text()}
-    assert found == {"private.py", "private_kernels.py"}
+    assert found == {"private.py", "private_kernels.py", "private_shardings.py"}

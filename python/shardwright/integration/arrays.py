@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from shardwright.ir.sharding import typed_shape
 
@@ -58,6 +58,17 @@ def entering(mesh: Any) -> contextlib.AbstractContextManager[Any]:
         with contextlib.suppress(ValueError):  # JAX has no public test for "under jit"
             return jax.set_mesh(mesh)  # type: ignore[no-any-return]
     return jax.sharding.use_abstract_mesh(mesh.abstract_mesh)  # type: ignore[no-any-return]
+
+
+def with_auto_axes(mesh: Any, axes: Iterable[Any] | None = None) -> Any:
+    """The abstract mesh in which `axes` are Auto. By default those are all its Explicit ones."""
+    types = dict.fromkeys(mesh.explicit_axes if axes is None else axes, AxisType.Auto)
+    return mesh.abstract_mesh.update_axis_types(types)
+
+
+def on_mesh(type_: Any, mesh: Any) -> Any:
+    """The type of such an array on a mesh with no Explicit axis."""
+    return type_.update(sharding=NamedSharding(mesh, PartitionSpec(*[None] * type_.ndim)))
 
 
 def axes_by_dim(spec: PartitionSpec, rank: int) -> list[tuple[Any, ...]]:

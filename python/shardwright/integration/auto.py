@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from shardwright.errors import ShardingError
 from shardwright.integration.arrays import (
@@ -14,6 +14,7 @@ from shardwright.integration.arrays import (
     mesh_in_use,
     notation,
     split_arrays,
+    with_auto_axes,
 )
 
 
@@ -31,24 +32,22 @@ def auto(fun: Callable[..., Any] | None = None, out_sharding: Any = None) -> Any
         return functools.partial(auto, out_sharding=out_sharding)
 
     @functools.wraps(fun)
-    def with_auto_axes(*args: Any, **kwargs: Any) -> Any:
+    def relaxed(*args: Any, **kwargs: Any) -> Any:
         arrays, rebuild = split_arrays((args, kwargs))
         mesh = mesh_in_use(arrays)
         if mesh.empty:
             named = (s for s in jax.tree.leaves(out_sharding) if isinstance(s, NamedSharding))
             mesh = next((sharding.mesh for sharding in named), mesh)
-        explicit = mesh.abstract_mesh.explicit_axes
-        if not explicit:
+        if not mesh.explicit_axes:
             return fun(*args, **kwargs)
 
-        relaxed = mesh.abstract_mesh.update_axis_types(dict.fromkeys(explicit, AxisType.Auto))
         with entering(mesh):
-            with jax.sharding.use_abstract_mesh(relaxed):
+            with jax.sharding.use_abstract_mesh(with_auto_axes(mesh)):
                 args, kwargs = rebuild([jax.sharding.reshard(x, PartitionSpec()) for x in arrays])
                 results = _explaining_closures(fun, args, kwargs)
             return _reshard_results(results, out_sharding, arrays)
 
-    return with_auto_axes
+    return relaxed
 
 
 def _explaining_closures(fun: Callable[..., Any], args: Any, kwargs: Any) -> Any:

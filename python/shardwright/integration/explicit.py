@@ -13,12 +13,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from shardwright.errors import Error, ShardingError
-from shardwright.integration import hints, hooks, private
-from shardwright.integration.arrays import axes_by_dim, entering, placement, split_arrays
+from shardwright.integration import hints, hooks, private, private_shardings, relowering
+from shardwright.integration.arrays import (
+    axes_by_dim,
+    entering,
+    on_mesh,
+    placement,
+    split_arrays,
+    with_auto_axes,
+)
 from shardwright.integration.result_specs import typed_results
+from shardwright.integration.stated_shardings import as_constraints
 
 _NAMES_A_SHARDING = re.compile(r"shard|\bmesh\b|replicated|\d@", re.IGNORECASE)
 
@@ -47,6 +55,7 @@ _closures: ContextVar[_Closures | None] = ContextVar("closures", default=None)
 @functools.cache
 def install() -> bool:
     """Says whether this JAX lets functions be traced again."""
+    relowering.install(hooks.unmarked_pipeline)
     return private.wrap_jit_tracing(_trace_jit, hide=__file__)
 
 
@@ -74,7 +83,10 @@ def _trace_jit(trace_: Callable[..., Any], fun: Any, info: Any, *rest: Any) -> A
     token = _trace.set(trace)
     try:
         try:
-            return trace_(fun, info, *rest)
+            traced = trace_(fun, info, *rest)
+            if trace.may_retry and any(mesh.explicit_axes for mesh in _meshes(rest[2])):
+                _refuse_now(traced)
+            return traced
         except Exception as error:
             if not trace.may_retry or isinstance(error, Error):
                 raise
@@ -85,7 +97,7 @@ def _trace_jit(trace_: Callable[..., Any], fun: Any, info: Any, *rest: Any) -> A
         if isinstance(mesh, Mesh):  # from a closure, so no argument tells JAX the devices
             rest = (mesh, *rest[1:])
         try:
-            traced = trace_(_with_auto_axes(fun, mesh, private.out_shardings(info)), info, *rest)
+            traced = trace_(_retraced(fun, mesh, private.out_shardings(info)), info, *rest)
         except Exception as error:
             hints.explain_second_failure(error, refusal)
             raise
@@ -96,13 +108,26 @@ def _trace_jit(trace_: Callable[..., Any], fun: Any, info: Any, *rest: Any) -> A
         _trace.reset(token)
 
 
+def _refuse_now(traced: Any) -> None:
+    """Raise what JAX would raise once it is too late to trace again."""
+    try:
+        private_shardings.expand(traced)
+    except Exception as error:  # a transformation around the `jit` may yet remove any other cause
+        if _NAMES_A_SHARDING.search(str(error)):
+            raise
+
+
+def _meshes(types: Any) -> list[Any]:
+    shardings = (getattr(type_, "sharding", None) for type_ in types)
+    return [each.mesh for each in shardings if isinstance(each, NamedSharding)]
+
+
 def _explicit_mesh(error: Exception, types: Any, trace_again: Callable[[], Any]) -> Any:
     """The mesh whose Explicit axes may have caused `error`, or None."""
     context = jax.sharding.get_abstract_mesh()
     if not context.empty:
         return context if context.explicit_axes else None
-    shardings = (getattr(type_, "sharding", None) for type_ in types)
-    meshes = [each.mesh for each in shardings if isinstance(each, NamedSharding)]
+    meshes = _meshes(types)
     if all(mesh.empty for mesh in meshes) and _NAMES_A_SHARDING.search(str(error)):
         # Only what the function closes over can be on a mesh, and tracing shows what that is.
         closures = _Closures({})
@@ -140,8 +165,8 @@ def _took_specs_from_types(eqn: Any) -> bool:
     return bool(dims) and not any(dims)
 
 
-def _with_auto_axes(fun: Callable[..., Any], mesh: Any, out_shardings: Any) -> Callable[..., Any]:
-    relaxed = mesh.abstract_mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+def _retraced(fun: Callable[..., Any], mesh: Any, out_shardings: Any) -> Callable[..., Any]:
+    relaxed = with_auto_axes(mesh)
 
     def retraced(*args: Any, **kwargs: Any) -> Any:
         arrays, rebuild = split_arrays((args, kwargs))
@@ -153,7 +178,8 @@ def _with_auto_axes(fun: Callable[..., Any], mesh: Any, out_shardings: Any) -> C
                 args, kwargs = rebuild(untyped)
                 token = _watch(closures)
                 try:
-                    results = fun(*args, **kwargs)
+                    with as_constraints(mesh):
+                        results = fun(*args, **kwargs)
                 finally:
                     _closures.reset(token)
             models = [(path[1:], x) for path, x in given if isinstance(x, jax.Array)]
@@ -192,4 +218,4 @@ def _type_of(original: Callable[[Any], Any], array: Any) -> Any:
         return type_
     if type_.sharding.mesh.shape_tuple != closures.mesh.shape_tuple:
         return type_
-    return type_.update(sharding=NamedSharding(closures.mesh, PartitionSpec(*[None] * type_.ndim)))
+    return on_mesh(type_, closures.mesh)

@@ -17,9 +17,8 @@ _OPT_IN = (
     "plain function or shardwright.jit(f), or put shardwright.rewritten below the jit."
 )
 _MIXED = (
-    "This step needs Explicit axes. Wrap only the NumPy-style part of the function in "
-    "shardwright.auto. Or drop out_sharding= and mesh= here, and state a sharding as "
-    "jax.lax.with_sharding_constraint(x, PartitionSpec(...))."
+    "This step needs the shardings that types show on Explicit axes. Wrap only the NumPy-style "
+    "part of the function in shardwright.auto."
 )
 
 
@@ -48,7 +47,7 @@ def _is_of_loop(error: Exception) -> bool:
 def explain_second_failure(error: Exception, refusal: Exception) -> None:
     """`refusal` came on Explicit axes, and `error` when the function was traced with Auto ones."""
     first = str(refusal).partition("\n")[0]
-    if not re.search(r"\b(mesh|Auto|Explicit)\b", message := str(error)):
+    if not (re.search(r"\b(mesh|Auto|Explicit)\b", message := str(error)) or _is_refusal(error)):
         return  # the function's own mistake
     if first != message.partition("\n")[0]:
         _note(error, f"shardwright traced with Auto axes, because on Explicit ones: {first}")

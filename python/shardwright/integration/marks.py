@@ -4,6 +4,8 @@ from shardwright.ir.mlir import Module, ir
 
 ATTRIBUTE = "shardwright.pipeline"
 MACHINE_ATTRIBUTE = "shardwright.machine"
+RESULT_MARK = "shardwright_result"
+"""The primitive that asks for them on each result."""
 
 _CAUTIOUS = ("none", "exact")
 """A module has one pipeline. These prevail, in this order; otherwise the first request does,

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from shardwright.integration.marks import request_machine, request_pipeline
+from shardwright.integration.marks import RESULT_MARK, request_machine, request_pipeline
 
 
 def _lower(context: Any, *operands: Any, pipeline: str, machine: str | None) -> list[Any]:
@@ -29,7 +29,7 @@ _function_p.def_abstract_eval(lambda **request: [])
 partial_eval.dce_rules[_function_p] = lambda *given: ([], given[-1])  # the equation comes last
 mlir.register_lowering(_function_p, _lower)
 
-_result_p = Primitive("shardwright_result")
+_result_p = Primitive(RESULT_MARK)
 _result_p.def_impl(lambda x, **request: x)
 _result_p.def_abstract_eval(lambda x, **request: x)
 ad.deflinear2(_result_p, lambda ct, _, **request: [_mark_result(ct, **request)])

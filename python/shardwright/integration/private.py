@@ -139,18 +139,22 @@ def wrap_jit_tracing(wrapper: Wrapper, hide: str) -> bool:
     Source locations and tracebacks leave out the frames of the file `hide`.
     """
     try:
-        lists = ("jax._src.source_info_util", "jax._src.traceback_util")
-        exclusions = [importlib.import_module(name).register_exclusion for name in lists]
+        exclude_frames(hide)
         _types_of_arrays()
     except (ImportError, AttributeError, KeyError):
         return False
     if not all(name.is_intact() for name in (_TRACE_JIT, _JIT_INFO, _TRACED_JIT)):
         return False
-    for exclude in exclusions:
-        exclude(hide)
-        exclude(__file__)
+    exclude_frames(__file__)
     _wrap(_TRACE_JIT, wrapper)
     return True
+
+
+@functools.cache
+def exclude_frames(file: str) -> None:
+    """Leave a file out of source locations and tracebacks."""
+    for name in ("jax._src.source_info_util", "jax._src.traceback_util"):
+        importlib.import_module(name).register_exclusion(file)
 
 
 def out_shardings(info: Any) -> Any:

@@ -15,6 +15,8 @@ import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from shardwright.integration.arrays import axes_by_dim
+from shardwright.integration.marks import RESULT_MARK
+from shardwright.integration.private_shardings import constraint_behind
 
 Path = tuple[Any, ...]
 Shape = tuple[int, ...]
@@ -50,7 +52,7 @@ def typed_results(
     chosen = dict(
         zip(dict(placed), choose_dims(placed, models, mesh.shape, len(arguments)), strict=True)
     )
-    stated = _stated(out_shardings, results)
+    stated = dict(_constrained(arrays, mesh.shape)) | _stated(out_shardings, results)
 
     def typed(path: Path, result: Any) -> Any:
         if path not in chosen:
@@ -82,6 +84,18 @@ def _stated(out_shardings: Any, results: Any) -> dict[Path, PartitionSpec]:
         if isinstance(spec := getattr(sharding, "spec", sharding), PartitionSpec)
         for inner, _ in jax.tree.leaves_with_path(subtree)
     }
+
+
+def _constrained(
+    arrays: Sequence[tuple[Path, Any]], sizes: Mapping[Any, int]
+) -> Iterator[tuple[Path, PartitionSpec]]:
+    """The results that come straight from a constraint, if a type can say the same."""
+    for path, x in arrays:
+        if isinstance(sharding := constraint_behind(x, RESULT_MARK), NamedSharding):
+            dims = zip(x.shape, axes_by_dim(sharding.spec, x.ndim), strict=True)
+            is_even = all(n % _shards((axes,), sizes) == 0 for n, axes in dims)
+            if is_even and PartitionSpec.UNCONSTRAINED not in sharding.spec:
+                yield path, sharding.spec
 
 
 def choose_dims(
