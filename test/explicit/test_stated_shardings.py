@@ -145,6 +145,15 @@ def test_a_constraint_that_no_type_can_state_leaves_the_choice():
     assert_same(got, U[1:])
 
 
+@pytest.mark.parametrize(
+    ("spec", "cause"), [(P("x", None, "y"), "rank at least 3"), (P("x", "z"), "z of .* not found")]
+)
+def test_a_wrong_statement_is_refused_for_its_own_cause(spec, cause):
+    with pytest.raises(ValueError, match=cause) as caught:
+        sw.jit(lambda u: jax.reshard(step(u), spec))(put(U, "x", "y"))
+    assert not any("shardwright" in note for note in getattr(caught.value, "__notes__", ()))
+
+
 def test_stock_jax_refuses_what_it_did():
     sw.jit(lambda u: jax.reshard(step(u), P("x")))(put(U, "x", "y"))
     auto = jax.make_mesh((2, 4), ("x", "y"), axis_types=(AxisType.Auto,) * 2)

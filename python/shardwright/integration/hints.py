@@ -2,6 +2,7 @@
 
 import re
 
+_BLAMES_AXIS_TYPES = re.compile(r"\bExplicit\b|of type (AxisType\.)?Auto")
 _AUTO = (
     "On a mesh with Explicit axes, JAX refuses this while tracing, before any rewrite can run. "
     "Wrap the function in shardwright.auto, as in shardwright.jit(shardwright.auto(f)), and it "
@@ -47,7 +48,7 @@ def _is_of_loop(error: Exception) -> bool:
 def explain_second_failure(error: Exception, refusal: Exception) -> None:
     """`refusal` came on Explicit axes, and `error` when the function was traced with Auto ones."""
     first = str(refusal).partition("\n")[0]
-    if not (re.search(r"\b(mesh|Auto|Explicit)\b", message := str(error)) or _is_refusal(error)):
+    if not (_BLAMES_AXIS_TYPES.search(message := str(error)) or _is_refusal(error)):
         return  # the function's own mistake
     if first != message.partition("\n")[0]:
         _note(error, f"shardwright traced with Auto axes, because on Explicit ones: {first}")

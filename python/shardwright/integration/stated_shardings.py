@@ -114,7 +114,7 @@ def _constrained(result: Any, stated: Any) -> Any:
     free = PartitionSpec.UNCONSTRAINED if _explicit.get().auto_axes else None
 
     def constrain(x: Any) -> Any:
-        dims = axes_by_dim(stated.spec, jax.typeof(x).ndim)
+        dims = axes_by_dim(stated.spec, max(jax.typeof(x).ndim, len(stated.spec)))
         return jax.lax.with_sharding_constraint(x, PartitionSpec(*(axes or free for axes in dims)))
 
     return jax.tree.map(constrain, result)
