@@ -92,6 +92,23 @@ def test_a_result_that_cannot_be_split_evenly_says_so():
     assert "pad it to a multiple of its number of shards" in facts["remedy"]
 
 
+def test_a_type_that_replicates_a_result_is_named_and_its_remedy_works():
+    explicit = jax.make_mesh((8,), ("x",), axis_types=(jax.sharding.AxisType.Explicit,))
+    rows, weights = array("x", shape=(64, 64, 16), mesh=explicit), array("x", mesh=explicit)
+
+    def resize(image):
+        return jax.image.resize(image, (128, 128, 16), "linear")
+
+    facts = lead_of(sw.explain(sw.jit(resize, pipeline="finite"), rows))
+    assert "JAX types its result as" in facts["why"] and "shardwright.auto" in facts["remedy"]
+    assert (
+        sw.explain(sw.jit(sw.auto(resize, P("x")), pipeline="finite"), rows).bytes
+        == 2 * 64 * 16 * 4
+    )
+    for fine in (lambda w: w @ w, lambda w: w.argmax(0)):
+        assert "types" not in lead_of(sw.explain(sw.jit(fine), weights))["why"]
+
+
 def test_a_factorisation_is_told_why_it_gathers():
     facts = lead_of(sw.explain(sw.jit(jnp.linalg.cholesky), array("x", shape=(512, 512))))
     assert facts["why"].startswith("it needs a whole sharded dimension")

@@ -8,11 +8,13 @@ from shardwright.report.attribution.causes import is_partial_result
 from shardwright.report.attribution.layouts import Change
 from shardwright.report.attribution.sites import Site
 from shardwright.report.subjects import Subject
+from shardwright.spmd.cost import Transfer
 
 _REWRITE = "use shardwright.jit; shardwright.compare shows what that gains"
 _ELSEWHERE = "if you can, shard the array along a dimension that this operation does not work along"
 _BY_HAND = "call it inside shard_map, so that each device works on its own block"
 _FINITE = 'use pipeline="finite", if the data holds no NaN and no infinity'
+_AUTO = "wrap this step in shardwright.auto, with an out_sharding that keeps the result split"
 _EVEN = "pad it to a multiple of its number of shards, or use it inside the function"
 _BOUND = (
     "if each index stays near its own position, state that with jnp.clip; otherwise shard the "
@@ -41,7 +43,7 @@ class Advice:
 
 
 def advice_on(
-    kind: str,
+    sent: Transfer,
     culprit: Culprit,
     site: Site | None,
     change: Change | None,
@@ -62,9 +64,11 @@ def advice_on(
         )
     if culprit.is_ours:
         return Advice("it is part of shardwright's plan, in place of what XLA would send")
+    if site and not culprit.label.in_gradient and _is_replicated_by_type(site, sent):
+        return Advice(f"on Explicit axes, JAX types its result as {site.results[0].text}", _AUTO)
     is_band = refusal is not None and 'pipeline="finite"' in refusal
     is_avoidable = is_band or (refusal and culprit.label.in_loop)
-    if is_partial_result(kind, culprit.label) and not is_avoidable:
+    if is_partial_result(sent.kind, culprit.label) and not is_avoidable:
         return Advice("the result depends on the data of every device in the group")
     remedy = _FINITE if is_band else _remedy(culprit)
     if subject.dropped:
@@ -106,6 +110,13 @@ def _asked_for(culprit: Culprit, change: Change | None) -> Advice | None:
     if culprit.is_vote:
         return Advice("the loop's test depends on the data of several devices")
     return None
+
+
+def _is_replicated_by_type(site: Site, sent: Transfer) -> bool:
+    """Not so for weights that are gathered for a split product, or for a result that is smaller."""
+    if not site.is_typed or not site.results[0].axis_names.isdisjoint(sent.axes):
+        return False
+    return site.results[0].size > max((x.size for x in site.operands if x.axis_names), default=0)
 
 
 def _unevenness(change: Change) -> str | None:

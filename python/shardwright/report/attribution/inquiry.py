@@ -89,7 +89,9 @@ class Inquiry:
         crossed = tuple(self._mesh_axes[name] for name in axes if name in self._mesh_axes)
         change = layout_change(exchange.done, crossed, culprit, site, self._flow)
         refusal = self._refusals.most_telling(kind, culprit)
-        advice = advice_on(kind, culprit, site, change, refusal, self._subject)
+        advice = advice_on(
+            Transfer(kind, axes, exchange.bytes), culprit, site, change, refusal, self._subject
+        )
         if change and culprit.gathers:
             self._gathered.append((source, change[1]))
         # Of the gathers that assemble an array, each leaves it split by the axes of the next.

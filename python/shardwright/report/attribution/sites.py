@@ -74,6 +74,8 @@ class Site:
     results: tuple[Tensor, ...]
     updates_a_slice: bool = False
     is_elementwise: bool = False
+    is_typed: bool = False
+    """Whether it ends in a constraint, as every operation on Explicit axes does."""
 
     @property
     def subject(self) -> Tensor | None:
@@ -122,7 +124,8 @@ class Sites:
         op = max(ops, key=given)
         one_index = op.name == "stablehlo.scatter" and rank(op.operands[len(op.results)]) <= 1
         ends = self._tensors(op.operands), self._tensors(_last(ops).results)
-        return Site(*ends, one_index, {op.name, _last(ops).name} <= ELEMENTWISE)
+        last = _last(ops).name
+        return Site(*ends, one_index, {op.name, last} <= ELEMENTWISE, last in CONSTRAINTS)
 
     def only_one_named(self, path: str) -> Label | None:
         """Before jaxlib 0.12, an operation that was inlined reaches XLA with a name and no line."""
