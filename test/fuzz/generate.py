@@ -84,15 +84,19 @@ def _write(w):
         inherits = x.rank == len(shape) and not any(map(int.__mod__, x.shape, counts))
         entries = w.pick(*[spec] * 4 * inherits, None, w.spec(x.shape))
         out.append(entries and partition_spec(entries))
-    inputs = ", ".join(f"({shape}, {partition_spec(entries)})" for entries in specs)
-    lines = [
+    header = [
         f"MESH = {axes}",
         f"DTYPE, ARITHMETIC = {dtype!r}, {arithmetic}",
         f"PIPELINE = {'finite' if 'finite' in w.traits else w.pick('exact', *['default'] * 5)!r}",
-        f"INPUTS = [{inputs}]",
         f"INTEGERS = [{w.between(0, 9)}, {w.between(-20, 40)}]",
         f"FORM = {w.pick('cpu', 'tpu', *FORMS)!r}",
         f"OUT = [{', '.join(map(str, out))}]",
+    ]
+    # A NumPy argument has no sharding, so the compiler chooses one.
+    stated = [None if n and w.one_in(4) else partition_spec(s) for n, s in enumerate(specs)]
+    lines = [
+        *header,
+        f"INPUTS = [{', '.join(f'({shape}, {spec})' for spec in stated)}]",
         f"def program({parameters}, i, j):",
         *indented([*w.lines, f"return {', '.join(map(str, results))},"]),
     ]

@@ -18,6 +18,7 @@ from jax._src import compiler
 import shardwright as sw
 from shardwright.cli import opt
 from shardwright.integration import hooks, private
+from shardwright.ir.mlir import ir
 from shardwright.ir.ops import functions
 from shardwright.rewrite.registry import registry
 from support.observe import MERGE, slices, trim
@@ -96,6 +97,19 @@ def test_a_result_that_xla_rejects(lenient, monkeypatch):
     monkeypatch.setattr("shardwright.integration.rewriting.run_pipeline", plant)
     with pytest.warns(sw.RewriteWarning, match="XLA rejected.*no_such_kernel"):
         assert_same(sw.jit(lambda x: x * 2, pipeline=MERGE)(X), X * 2)
+
+
+def test_a_result_that_jax_cannot_name(lenient, monkeypatch):
+    def plant(run, pipeline):
+        half = ir.Attribute.parse('#sdy.sharding<@mesh, [{"x":(1)2}]>', run.module.context)
+        with run.module.context:
+            results = ir.ArrayAttr.get([ir.DictAttr.get({"sdy.sharding": half})])
+        functions(run.module)["main"].attributes["res_attrs"] = results
+
+    monkeypatch.setattr("shardwright.integration.rewriting.run_pipeline", plant)
+    x = jax.device_put(np.arange(8.0), jax.NamedSharding(mesh_of(x=8), jax.P("x")))
+    with pytest.warns(sw.RewriteWarning, match="JAX rejected the rewritten program"):
+        assert_same(sw.jit(lambda x: x * 2, pipeline=MERGE)(x), x * 2)
 
 
 def unknown_kernel(x):

@@ -54,6 +54,10 @@ class _Lowering:
     constants: Sequence[Any] = ()
     checks: list[Callable[[], None]] = field(default_factory=list)
     """To be made before the executable first runs."""
+    pipeline: str | None = None
+    """It overrides what the program asks for."""
+    job: "Callable[[], Job] | None" = None
+    """Set once XLA has compiled a rewritten module, where the original may take its place."""
 
 
 _observation: ContextVar[Observation | None] = ContextVar("observation", default=None)
@@ -115,26 +119,40 @@ def unmarked_pipeline() -> str | None:
 
 
 def _compile_lowering(compile_: Callable[..., Any], lowering: Any, *args: Any, **kw: Any) -> Any:
-    if _observation.get() is not None:
-        from shardwright.ir.modules import clone_module
+    def attempt(current: _Lowering, afresh: bool) -> Any:
+        token = _lowering.set(current)
+        try:
+            return compile_(_uncached(lowering) if afresh else lowering, *args, **kw)
+        finally:
+            _lowering.reset(token)
 
-        lowering = private.with_module(lowering, clone_module(lowering.stablehlo()))
     current = _Lowering(private.hoisted_constants(lowering))
-    token = _lowering.set(current)
     try:
-        executable = compile_(lowering, *args, **kw)
-    finally:
-        _lowering.reset(token)
+        executable = attempt(current, afresh=_observation.get() is not None)
+    except Exception as error:
+        if current.job is None:
+            raise
+        # If this raises too, the fault is not ours.
+        executable = attempt(_Lowering(pipeline="none"), afresh=True)
+        failures.report_failure(
+            Error(f"JAX rejected the rewritten program: {error}"), current.job()
+        )
     for check in current.checks:
         private.before_first_run(executable, check)
     return executable
 
 
+def _uncached(lowering: Any) -> Any:
+    from shardwright.ir.modules import clone_module
+
+    return private.with_module(lowering, clone_module(lowering.stablehlo()))
+
+
 def _compile_module(
     compile_: Callable[..., Any], backend: Any, module: Module, *args: Any, **kw: Any
 ) -> Any:
-    observer = _observation.get()
-    seen = observer or Observation(None)
+    observer, lowering = _observation.get(), _lowering.get() or _Lowering()
+    seen = observer or Observation(lowering.pipeline)
     pipeline = seen.pipeline or marks.requested_pipeline(module) or _unmarked_pipeline
     seen.pipeline, seen.module = pipeline, module
 
@@ -150,8 +168,6 @@ def _compile_module(
     if len(members) > 1 and not getattr(jax.config, "jax_use_shardy_partitioner", True):
         failures.warn_shardy_is_off()
         return compile_this(module)
-
-    lowering = _lowering.get() or _Lowering()
 
     @functools.cache
     def job() -> "Job":
@@ -174,7 +190,9 @@ def _compile_module(
     cached = CachedOutcome(backend, module, devices, options, pipeline, lowering.constants)
     processes = {device.process_index for device in members}
     if len(processes) == 1:
-        return cached.recall_or_rewrite(compile_this, rewrite)[0]
+        executable, outcome = cached.recall_or_rewrite(compile_this, rewrite)
+        lowering.job = None if outcome.module is module else job
+        return executable
 
     from shardwright.integration.peers import Agreement
 

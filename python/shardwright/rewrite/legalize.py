@@ -21,12 +21,10 @@ from shardwright.ir.sharding import (
     Mesh,
     Sharding,
     read_meshes,
-    read_sharding,
     replicated,
     shard_count,
     sharding_attr,
     signature_sharding,
-    stated_sharding,
 )
 from shardwright.ir.types import rank, shape
 from shardwright.rewrite.rewriter import is_dead
@@ -65,29 +63,25 @@ def legalize_for_xla(run: Run) -> None:
 def _open_uneven_results(run: Run) -> None:
     """Let Shardy round the shardings of results to whole axes, the only kind that JAX can name.
 
-    A result without a sharding would take that of the region that makes it, as final.
+    A result without a sharding would take that of the operation that makes it, as final.
     """
-    meshes = read_meshes(run.module)
+    uneven = []
     for function in functions(run.module).values():
         if len(function.regions[0].blocks) != 1 or not is_public(function):
             continue
-        results = terminator(body(function)).operands
-        for index, result in enumerate(results):
-            stated = stated_sharding(result)
-            if stated is None or signature_sharding(function, "res_attrs", index) is not None:
-                continue
-            sharding = read_sharding(stated, meshes)
-            if sharding.is_nameable(shape(result)):
-                continue
-            described: list[dict[str, Attribute]] = [{} for _ in results]
-            if "res_attrs" in function.attributes:
-                listed = function.attributes["res_attrs"]
-                described = [{named.name: named.attr for named in each} for each in listed]
-            anything = replicated(sharding.mesh, rank(result))
-            described[index]["sdy.sharding"] = sharding_attr(anything, closed=False)
-            each_result = list(map(ir.DictAttr.get, described))
-            function.attributes["res_attrs"] = ir.ArrayAttr.get(each_result)
-            run.changed()
+        for index, result in enumerate(terminator(body(function)).operands):
+            if signature_sharding(function, "res_attrs", index) is None:
+                sharding = run.shardings()[result]
+                if sharding is not None and not sharding.is_nameable(shape(result)):
+                    uneven.append((function, index, replicated(sharding.mesh, rank(result))))
+    for function, index, anything in uneven:
+        described: list[dict[str, Attribute]] = [{} for _ in terminator(body(function)).operands]
+        if "res_attrs" in function.attributes:
+            listed = function.attributes["res_attrs"]
+            described = [{named.name: named.attr for named in each} for each in listed]
+        described[index]["sdy.sharding"] = sharding_attr(anything, closed=False)
+        function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, described)))
+        run.changed()
 
 
 def _drop_needless_strides(run: Run, ops: Sequence[Op]) -> None:

@@ -119,7 +119,7 @@ KNOWN_BUGS = (
     ),
     Bug(
         "uneven_result",
-        "A result takes a sharding that does not divide it, which JAX cannot name",
+        "A result is split unevenly, or over part of a mesh axis, which JAX cannot name",
         "`rewrite/legalize.py` leaves the result's sharding open",
         ((0, 11), (0, 12)),
     ),
