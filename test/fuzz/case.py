@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import shardwright as sw
 from fuzz.internals import compile_audited, hoisted
@@ -30,7 +30,8 @@ def names(mesh, sharded, ours=False):
     """
 
     def constrain(x, spec):
-        return lax.with_sharding_constraint(x, NamedSharding(mesh, spec)) if sharded else x
+        state = jax.reshard if mesh.explicit_axes else lax.with_sharding_constraint
+        return state(x, NamedSharding(mesh, spec)) if sharded else x
 
     def shard_map(f, in_specs, out_specs):
         if sharded:
@@ -132,6 +133,10 @@ class Case:
         return "typed_shard_map" in self.source
 
     @property
+    def is_explicit(self):
+        return self.settings.get("EXPLICIT", False)
+
+    @property
     def uses_pallas(self):
         return "pallas" in self.source
 
@@ -181,7 +186,9 @@ class Case:
 
     @functools.cached_property
     def stock(self):
-        return self.lower(jax.jit)
+        """On Explicit axes only `sw.jit` traces most programs, so it does that and no more."""
+        jit = functools.partial(sw.jit, pipeline="none") if self.is_explicit else jax.jit
+        return self.lower(jit)
 
     def compile(self, pipeline):
         """As a user would, with `sw.jit`. Also says why the audit dropped the rewrite."""
@@ -212,13 +219,18 @@ class Case:
 
     def lower(self, jit, sharded=True, ours=False):
         mesh = mesh_of(**self.settings["MESH"])
+        arguments = self.samples["plain"]
         options = {"keep_unused": True, "compiler_options": _QUICK}
+        if sharded and self.is_explicit:
+            mesh = mesh.update(axis_types=(AxisType.Explicit,) * len(mesh.shape))
         if sharded:
             specs = [spec for _, spec in self.settings["INPUTS"]]
             specs += [PartitionSpec()] * len(self.settings["INTEGERS"])
             for key, chosen in (("in_shardings", specs), ("out_shardings", self.settings["OUT"])):
                 options[key] = tuple(None if s is None else NamedSharding(mesh, s) for s in chosen)
         with precision_for(self.settings["DTYPE"]):
+            if mesh.explicit_axes:  # a type shows only the sharding that the array itself has
+                arguments = list(map(jax.device_put, arguments, options["in_shardings"]))
             program = self._scope(mesh, sharded, ours)["program"]
-            self._lowerings.append(jit(program, **options).lower(*self.samples["plain"]))
+            self._lowerings.append(jit(program, **options).lower(*arguments))
         return self._lowerings[-1]

@@ -96,6 +96,7 @@ def _write(w):
     stated = [None if n and w.one_in(4) else partition_spec(s) for n, s in enumerate(specs)]
     lines = [
         *header,
+        *["EXPLICIT = True"] * (w.one_in(8) and "UNCONSTRAINED" not in "".join(w.lines)),
         f"INPUTS = [{', '.join(f'({shape}, {spec})' for spec in stated)}]",
         f"def program({parameters}, i, j):",
         *indented([*w.lines, f"return {', '.join(map(str, results))},"]),

@@ -53,7 +53,7 @@ def microbatches(w, x):
         numbers = w.pick(f"jnp.arange({trips})", f"jnp.arange({trips} - 1, -1, -1)")
         stack = f"jnp.stack(jnp.split({data}, {trips}))"
         return f"(lambda b: lax.scan({tick}, {start}, {numbers})[0])({stack})"
-    if "k." in step:
+    if "astype(k" in step:
         return f"lax.fori_loop(0, {trips}, lambda k, t: (lambda r: {step})({table}[k]), {start})"
     output, use = w.pick(
         ("None", "t"),
