@@ -8,6 +8,7 @@ from shardwright.errors import Decline
 from shardwright.ir.entry import is_hoisted_constant
 from shardwright.ir.mlir import Block, Location, Op, Value
 from shardwright.ir.ops import (
+    CONTROL_FLOW,
     ancestors,
     blocks_of,
     body,
@@ -25,7 +26,7 @@ from shardwright.ops.rule import Target
 from shardwright.ops.splits import spare_layouts
 from shardwright.passes.partition.dealing import Deal
 from shardwright.passes.partition.leaves import equal_leaves
-from shardwright.passes.partition.legality import CONTROL_FLOW, Legality, Role
+from shardwright.passes.partition.legality import Legality, Role
 from shardwright.passes.partition.pinning import pin_shardings
 from shardwright.passes.partition.sharding_search import Output, ShardingSearch
 from shardwright.rewrite.registry import module_pass
@@ -123,7 +124,7 @@ def _move_runs(run: Run, legality: Legality, function: Op, heavy: list[Op]) -> _
     roles = _roles(body(function), legality, outputs)
     search = ShardingSearch(legality, roles, list(outputs), seeds.__contains__)
     try:
-        return pin_shardings(search, seeds)
+        return pin_shardings(search, seeds, run.module)
     except Decline as refusal:
         for op in seeds:
             run.refuse(_NAME, op, str(refusal))

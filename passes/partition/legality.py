@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from shardwright.errors import Decline, require
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import (
+    CONTROL_FLOW,
     body,
     captured_values,
     has_attr,
@@ -33,8 +34,6 @@ from shardwright.ops.registry import rule_for
 from shardwright.ops.rule import OpRule, Target, needs_of
 from shardwright.spmd.lowering import Lowering
 from shardwright.spmd.repeats import Repeats
-
-CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from shardwright.errors import Decline, InputError
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Block, Op
-from shardwright.ir.ops import body, functions, walk
+from shardwright.ir.ops import CONTROL_FLOW, body, functions, walk
 from shardwright.ir.sharding import read_meshes
 from shardwright.ops.registry import named_lowerings, named_lowerings_of, rule_for, rules
 from shardwright.ops.rule import Target
 from shardwright.passes.partition.cluster import Cluster, Clustering
 from shardwright.passes.partition.graph.printer import print_graph
-from shardwright.passes.partition.legality import CONTROL_FLOW, Legality, nested_roles
+from shardwright.passes.partition.legality import Legality, nested_roles
 from shardwright.passes.partition.plan.printer import print_plan
 from shardwright.passes.partition.plan.program import Launch
 from shardwright.passes.partition.region import PlannedRegion

@@ -8,32 +8,28 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from shardwright.errors import require
 from shardwright.ir.builder import Builder
 from shardwright.ir.entry import state_argument_sharding
-from shardwright.ir.mlir import Location, Op, Value
-from shardwright.ir.ops import ELEMENTWISE, producer, use_sites
-from shardwright.ir.sharding import Mesh, Sharding, replicated, shardings_attr
-from shardwright.ir.types import rank, shape
+from shardwright.ir.mlir import Location, Module, Op, Value
+from shardwright.ir.ops import CONTROL_FLOW, producer, use_sites
+from shardwright.ir.sharding import Sharding, shardings_attr
+from shardwright.ir.types import shape
 from shardwright.ops.choices import Reshard, is_generated
 from shardwright.ops.dot import Dot
 from shardwright.passes.partition.exchanging import Exchanges
-from shardwright.passes.partition.legality import CONTROL_FLOW
 from shardwright.passes.partition.products import mend_product, scatters
 from shardwright.passes.partition.search.constants import REDUCE, free_shardings
 from shardwright.passes.partition.search.ledger import Choice, on_the_wire
 from shardwright.passes.partition.search.sites import Site, is_pinned
 from shardwright.passes.partition.sharding_search import ShardingSearch
+from shardwright.rewrite.shielding import shield_from_folds
 from shardwright.spmd.cost import Cost
 
-_MAY_FOLD = {
-    f"stablehlo.{name}"
-    for name in """broadcast_in_dim concatenate dynamic_slice dynamic_update_slice pad reduce
-    reshape reverse slice transpose""".split()
-}
-_LONGEST_FOLD = 8
 _LEAST_SAVING = 8
 """XLA's traffic is an estimate, so a layout must save one part in so many."""
 
 
-def pin_shardings(search: ShardingSearch, seeds: Collection[Op]) -> list[list[Location]]:
+def pin_shardings(
+    search: ShardingSearch, seeds: Collection[Op], module: Module
+) -> list[list[Location]]:
     """State the runs around `seeds` that save traffic, and return where the operations of each are.
 
     Raises `Decline` if there is none.
@@ -52,11 +48,13 @@ def pin_shardings(search: ShardingSearch, seeds: Collection[Op]) -> list[list[Lo
     runs += ([site] for site in in_place)
     require(bool(runs), reason)
     places = [[site.op.location for site in run if site.op is not None] for run in runs]
-    _state(search, [site for run in runs for site in run], in_place)
+    _state(search, [site for run in runs for site in run], in_place, module)
     return places
 
 
-def _state(search: ShardingSearch, touched: Sequence[Site], in_place: list[Site]) -> None:
+def _state(
+    search: ShardingSearch, touched: Sequence[Site], in_place: list[Site], module: Module
+) -> None:
     ledger, sites = search.ledger, search.sites
     changed = [site for site in touched if not _is_as_before(search, site)] + in_place
     stated, exchanges = _shardings_to_state(search, changed), _exchanges(search, touched)
@@ -81,7 +79,7 @@ def _state(search: ShardingSearch, touched: Sequence[Site], in_place: list[Site]
     for site in touched:
         if site.place is not None and (carried := stated.get(site.names[1])):
             _constrain_operand(*site.place, carried)
-    _shield_tuples(dict.fromkeys(filter(None, map(producer, stated))), search.target.mesh)
+    shield_from_folds(dict.fromkeys(filter(None, map(producer, stated))), module)
     for op, lowering in products:
         mend_product(op, lowering)
 
@@ -178,23 +176,6 @@ def _constrain_operand(op: Op, index: int, sharding: Sharding) -> None:
     builder = Builder()
     builder.move_before(op)
     op.operands[index] = builder.constrain(op.operands[index], sharding)
-
-
-def _shield_tuples(stated: Iterable[Op], mesh: Mesh) -> None:
-    """XLA folds `1 * x` or `x.T.T`, and gives its sharding to every result of the maker of `x`."""
-    builder, pending = Builder(), [(op, 0) for op in stated]
-    seen = {op for op, _ in pending}
-    for op, depth in pending:
-        may_fold = op.name in ELEMENTWISE or op.name in _MAY_FOLD
-        for index, x in enumerate(op.operands if may_fold and depth < _LONGEST_FOLD else ()):
-            if not shape(x) or (maker := producer(x)) is None:
-                continue
-            if len(maker.results) > 1 or maker.name in CONTROL_FLOW:
-                builder.move_before(op)
-                op.operands[index] = builder.constrain(x, replicated(mesh, rank(x)), closed=False)
-            elif maker not in seen:
-                seen.add(maker)
-                pending.append((maker, depth + 1))
 
 
 def _uses(search: ShardingSearch, site: Site, moved: Reshard) -> Iterator[tuple[Op, int]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from shardwright.errors import require
 from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import Type, Value
-from shardwright.ir.ops import has_attr, inputs_of, walk
+from shardwright.ir.ops import CONTROL_FLOW, has_attr, inputs_of, walk
 from shardwright.ir.sharding import (
     Axes,
     Mesh,
@@ -28,7 +28,6 @@ from shardwright.xla.manual_limits import (
 Values = dict[Value, Value]
 Extra = Callable[[Values, list[Value]], list[Value]]
 """Advances further carries, given the values of the step under their names in the original."""
-_BRANCHING = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 
 
 class BlockSteps:
@@ -56,7 +55,7 @@ class BlockSteps:
             require(not is_callback(op), "it has a callback")
             is_even = self.rows * self.count == self._found.steps
             require(is_even or op.name != loop.name, "a loop in it might never end on padding")
-            is_risky = aborts_if_partly_manual(op) or op.name in _BRANCHING
+            is_risky = aborts_if_partly_manual(op) or op.name in CONTROL_FLOW
             require(not (is_partial and is_risky), f"it has a {op.name}, and uses other axes")
         return self._axes if is_partial else self._mesh.axes
 

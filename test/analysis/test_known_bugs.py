@@ -15,7 +15,7 @@ from shardwright.xla.dry_compile import AbortedError, RejectedError, dry_compile
 from shardwright.xla.known_bugs import KNOWN_BUGS
 from shardwright.xla.miscompilations import has_twin_names
 from support.execute import Executable
-from support.programs import mesh_of
+from support.programs import FOLDED, mesh_of
 
 
 def on(mesh, *spec):
@@ -158,6 +158,14 @@ def partitioner_on_sub_axes():
     try:
         jax.jit(lambda x: call(x.reshape(2, 4)).ravel())(x)
     except jax.errors.JaxRuntimeError:
+        return True
+    return False
+
+
+def folded_sharding():
+    try:
+        dry_compile(FOLDED.encode(), 8)
+    except RejectedError:
         return True
     return False
 

@@ -14,7 +14,7 @@ from shardwright.rewrite.legalize import legalize_for_xla
 from shardwright.rewrite.run import Run
 from support.execute import Executable
 from support.observe import heat
-from support.programs import assert_same, mesh_of, sample
+from support.programs import FOLDED, assert_same, mesh_of, sample
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,16 @@ def test_holes_in_an_operand_that_xla_takes_whole(dilate, given):
 
     whole = NamedSharding(mesh, P())
     text = jax.jit(sharded, in_shardings=whole, out_shardings=whole).lower(x).as_text()
+    assert_same(legalized(text)(x), [dilate(x)])
+
+
+def test_an_idle_operation_that_states_a_sharding_after_a_manual_region():
+    x = sample((8, 8))
+    assert_same(legalized(FOLDED)(x), [-2 * x])
+
+
+def legalized(text):
     run = Run(parse_module(text))
     with run.module.context, ir.Location.unknown():
         legalize_for_xla(run)
-    assert_same(Executable(module_text(run.module), quick=True)(x), [dilate(x)])
+    return Executable(module_text(run.module), quick=True)

@@ -76,3 +76,22 @@ def check(fun, mesh, *args, out=None, pipeline="default", tolerance=0.0, quick=F
     want = jax.jit(fun, compiler_options=effort)(*(array for array, _ in args))
     assert_same(compiled(*inputs), want, tolerance)
     return Outcome(compiled, lambda: jax.jit(fun, **options).lower(*inputs).compile())
+
+
+FOLDED = """
+sdy.mesh @mesh = <["x"=4, "y"=2]>
+func.func public @main(%x: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {"y"}]>})
+    -> tensor<8x8xf32> {
+  %negated = sdy.manual_computation(%x) in_shardings=[<@mesh, [{"x"}, {"y"}]>]
+      out_shardings=[<@mesh, [{"x"}, {"y"}]>] manual_axes={"x", "y"} (%block: tensor<2x4xf32>) {
+    %each = stablehlo.negate %block : tensor<2x4xf32>
+    sdy.return %each : tensor<2x4xf32>
+  } : (tensor<8x8xf32>) -> tensor<8x8xf32>
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %zeros = stablehlo.broadcast_in_dim %zero, dims = [] : (tensor<f32>) -> tensor<8x8xf32>
+  %idle = stablehlo.add %zeros, %negated
+      {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"y"}, {"x"}]>]>} : tensor<8x8xf32>
+  %twice = stablehlo.add %idle, %idle : tensor<8x8xf32>
+  return %twice : tensor<8x8xf32>
+}"""
+"""An idle sum that states another sharding than the region before it. It gives `-2 * x`."""

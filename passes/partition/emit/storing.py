@@ -12,9 +12,15 @@ from collections.abc import Sequence
 
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Block, Op, Value
-from shardwright.ir.ops import ELEMENTWISE, blocks_of, ints_attr, operations, use_sites
+from shardwright.ir.ops import (
+    CONTROL_FLOW,
+    ELEMENTWISE,
+    blocks_of,
+    ints_attr,
+    operations,
+    use_sites,
+)
 from shardwright.ir.types import Shape, shape, size_in_bytes
-from shardwright.passes.partition.legality import CONTROL_FLOW
 from shardwright.spmd.cost import LocalWork, Machine
 
 _SLICE, _BROADCAST = "stablehlo.slice", "stablehlo.broadcast_in_dim"

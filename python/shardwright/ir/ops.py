@@ -28,6 +28,7 @@ _EFFECTFUL = frozenset(
     f"stablehlo.{name}" for name in "send recv infeed outfeed rng after_all create_token".split()
 ) | {"sdy.sharding_group", "sdy.mesh", "func.func", "func.call", "builtin.module"}
 TERMINATORS = frozenset({"func.return", "stablehlo.return", "sdy.return"})
+CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 CONSTRAINTS = ("sdy.sharding_constraint", "sdy.reshard")
 
 

@@ -29,6 +29,7 @@ from shardwright.ir.sharding import (
 from shardwright.ir.types import rank, shape
 from shardwright.rewrite.rewriter import is_dead
 from shardwright.rewrite.run import Run
+from shardwright.rewrite.shielding import shield_from_folds
 from shardwright.xla.miscut_dims import dilated_dims, dilating_windows, outreaching_dims, split_dims
 from shardwright.xla.stand_ins import is_custom_partitioning
 
@@ -57,6 +58,8 @@ def legalize_for_xla(run: Run) -> None:
     _pin_trimming_slices(run, left)
     _pin_partitioned_calls(run, left)
     _keep_rank_while_splitting(run, left)
+    if shield_from_folds(left, run.module):
+        run.changed()
     _open_uneven_results(run)
 
 

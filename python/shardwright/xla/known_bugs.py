@@ -118,6 +118,12 @@ KNOWN_BUGS = (
         "`rewrite/legalize.py` pins its operands and results to whole axes",
     ),
     Bug(
+        "folded_sharding",
+        "The partitioner fails on a manual region that was given the sharding of a folded `0 + x`",
+        "`rewrite/shielding.py` puts an open constraint between them",
+        ((0, 11), (0, 12)),
+    ),
+    Bug(
         "uneven_result",
         "A result is split unevenly, or over part of a mesh axis, which JAX cannot name",
         "`rewrite/legalize.py` leaves the result's sharding open",
