@@ -184,11 +184,14 @@ class Case:
         with precision_for(wide):
             return list(map(np.asarray, case.lower(jax.jit, sharded=False).compile()(*inputs)))
 
+    @property
+    def stock_jit(self):
+        """On Explicit axes only `sw.jit` traces most programs, so it does that and no more."""
+        return functools.partial(sw.jit, pipeline="none") if self.is_explicit else jax.jit
+
     @functools.cached_property
     def stock(self):
-        """On Explicit axes only `sw.jit` traces most programs, so it does that and no more."""
-        jit = functools.partial(sw.jit, pipeline="none") if self.is_explicit else jax.jit
-        return self.lower(jit)
+        return self.lower(self.stock_jit)
 
     def compile(self, pipeline):
         """As a user would, with `sw.jit`. Also says why the audit dropped the rewrite."""

@@ -95,7 +95,8 @@ class _Trial:
         original = internals.text_of(self.case.stock, self.pipeline)
         if self.case.uses_our_shard_map:
             self.enter("sw.shard_map")
-            original = internals.text_of(self.case.lower(jax.jit, ours=True), self.pipeline)
+            lowered = self.case.lower(self.case.stock_jit, ours=True)
+            original = internals.text_of(lowered, self.pipeline)
         self.enter("the pipeline")
         once = internals.rewrite(original, self.pipeline)
         if not once.is_changed and not self.case.uses_our_shard_map:
