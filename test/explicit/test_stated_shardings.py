@@ -122,6 +122,12 @@ def test_the_mesh_may_be_named_without_a_context():
     np.testing.assert_allclose(got, np.cos(np.sin(step(U))), rtol=1e-5)
 
 
+def test_an_array_that_is_fetched_from_the_host():
+    sharding = NamedSharding(MESH, P("x", "y"))
+    kept = jax.device_put(U, sharding.with_memory_kind("pinned_host"))
+    assert_same(sw.jit(lambda u: step(jax.device_put(u, sharding)))(kept), step(U))
+
+
 def test_under_grad_vmap_and_scan():
     def loss(u, state):
         def body(v, _):
@@ -162,3 +168,11 @@ def test_stock_jax_refuses_what_it_did():
             jax.jit(lambda u: jax.reshard(u, P("x")))(U)
         with pytest.raises(ValueError, match="should match the mesh"):
             jax.jit(doubled(MESH))(U)
+
+
+def test_a_shard_map_still_remembers_the_mesh_of_its_first_call():
+    u, mapped = put(U, "x", "y"), doubled()
+    sw.jit(step)(u)
+    with jax.set_mesh(MESH):
+        want = mapped(u)
+    assert_same(jax.jit(mapped)(u), want)

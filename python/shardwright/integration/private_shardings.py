@@ -43,7 +43,7 @@ def wrap_out_shardings(read: Wrapper, bind: Wrapper, auto_axes: Wrapper) -> None
     users = _wrap(read, "jax._src.sharding_impls", "canonicalize_sharding", "sharding", "api_name")
     kind = type(jax.lax.add_p)  # importing it from `jax.extend` would slow every start
     primitives = {x for each in users for x in vars(each).values() if isinstance(x, kind)}
-    for primitive in primitives - {jax.lax.sharding_constraint_p}:
+    for primitive in primitives - {jax.lax.sharding_constraint_p} | {jax.lax.device_put_p}:
         primitive.bind = functools.partial(bind, primitive.bind)
 
 
@@ -60,7 +60,9 @@ def convert_meshes_of_shard_maps(convert: Callable[[Any], Any]) -> None:
 
     def check(original: Callable[..., Any], mesh: Any, axes: Any, *rest: Any) -> Any:
         given = axes.given if isinstance(axes, _MappedAxes) else mesh
-        mesh, axes = original(convert(given), axes, *rest)
+        if (converted := convert(given)) is given:
+            return original(given, axes, *rest)
+        mesh, axes = original(converted, axes, *rest)
         axes = _MappedAxes(axes)
         axes.given = given
         return mesh, axes

@@ -1,7 +1,8 @@
 """Keeping the shardings that a function states for Explicit axes, while those axes are Auto.
 
 `jnp.einsum(..., out_sharding=P("x"))` becomes an einsum and then a constraint to `P("x")`, and so
-does `jax.reshard`. A mesh that is given to a constraint or a `shard_map` gets Auto axes too.
+does `jax.reshard`. A mesh that is given to a constraint, to `device_put` or to a `shard_map` gets
+Auto axes too.
 """
 
 import contextlib
@@ -48,6 +49,9 @@ def _relaxed_axes() -> list[Any]:
 
 
 def _relaxed(mesh: Any) -> Any:
+    """None stands for the context's mesh."""
+    if mesh is None and _relaxed_axes():
+        return jax.sharding.get_abstract_mesh()
     axes = [each for each in _relaxed_axes() if each in getattr(mesh, "explicit_axes", ())]
     if not axes:
         return mesh
@@ -71,10 +75,13 @@ def _is_stated(sharding: Any) -> bool:
     return is_ours and (names_one or bool(sharding.mesh.explicit_axes))
 
 
+def _on_relaxed_mesh(sharding: Any) -> Any:
+    is_stated = isinstance(sharding, NamedSharding) and _is_stated(sharding)
+    return sharding.update(mesh=_relaxed(sharding.mesh)) if is_stated else sharding
+
+
 def _place(place: Callable[..., Any], mesh: Any, sharding: Any, *rest: Any) -> Any:
-    if isinstance(sharding, NamedSharding) and _is_stated(sharding):
-        sharding = sharding.update(mesh=_relaxed(sharding.mesh))
-    return place(mesh, sharding, *rest)
+    return place(mesh, _on_relaxed_mesh(sharding), *rest)
 
 
 def _read(read: Callable[..., Any], sharding: Any, api: str, *args: Any, **kwargs: Any) -> Any:
@@ -90,6 +97,8 @@ def _read(read: Callable[..., Any], sharding: Any, api: str, *args: Any, **kwarg
 def _bind(bind: Callable[..., Any], /, *operands: Any, **parameters: Any) -> Any:
     if _is_stated(stated := parameters.get("dst_sharding")):  # a reshard
         return _constrained(operands[0], stated)
+    if "devices" in parameters:  # `device_put`
+        parameters["devices"] = tuple(map(_on_relaxed_mesh, parameters["devices"]))
     for name in ("out_sharding", "sharding"):
         if _is_stated(stated := parameters.get(name)):
             return _constrained(bind(*operands, **parameters | {name: None}), stated)
