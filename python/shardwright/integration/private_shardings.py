@@ -58,11 +58,11 @@ def convert_meshes_of_shard_maps(convert: Callable[[Any], Any]) -> None:
     JAX keeps the mesh and the axes of one call for the next, so the axes carry the given mesh.
     """
 
-    def check(original: Callable[..., Any], mesh: Any, axes: Any, *rest: Any) -> Any:
+    def check(original: Callable[..., Any], mesh: Any, axes: Any, *rest: Any, **kw: Any) -> Any:
         given = axes.given if isinstance(axes, _MappedAxes) else mesh
         if (converted := convert(given)) is given:
-            return original(given, axes, *rest)
-        mesh, axes = original(converted, axes, *rest)
+            return original(given, axes, *rest, **kw)
+        mesh, axes = original(converted, axes, *rest, **kw)
         axes = _MappedAxes(axes)
         axes.given = given
         return mesh, axes

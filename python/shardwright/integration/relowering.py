@@ -33,7 +33,7 @@ def install(unmarked_pipeline: Callable[[], str | None]) -> None:
 
 def _explicit_mesh(context: Any) -> Any:
     """None unless the operation is on arrays alone, and some are on Explicit axes."""
-    types = [*context.avals_in, *context.avals_out]
+    types = [*context.avals_in, *(context.avals_out or [None])]
     if not all(isinstance(each, jax.core.ShapedArray) for each in types):
         return None
     if any(each.sharding.spec.unreduced or each.sharding.spec.reduced for each in types):

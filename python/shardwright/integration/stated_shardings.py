@@ -80,16 +80,16 @@ def _on_relaxed_mesh(sharding: Any) -> Any:
     return sharding.update(mesh=_relaxed(sharding.mesh)) if is_stated else sharding
 
 
-def _place(place: Callable[..., Any], mesh: Any, sharding: Any, *rest: Any) -> Any:
-    return place(mesh, _on_relaxed_mesh(sharding), *rest)
+def _place(place: Callable[..., Any], mesh: Any, sharding: Any, *rest: Any, **kw: Any) -> Any:
+    return place(mesh, _on_relaxed_mesh(sharding), *rest, **kw)
 
 
-def _read(read: Callable[..., Any], sharding: Any, api: str, *args: Any, **kwargs: Any) -> Any:
+def _read(read: Callable[..., Any], sharding: Any, api_name: str, *rest: Any, **kw: Any) -> Any:
     """Every operation but a reshard wants it on the mesh of its operands."""
     if not _is_stated(sharding):
-        return read(sharding, api, *args, **kwargs)
+        return read(sharding, api_name, *rest, **kw)
     mesh = jax.sharding.get_abstract_mesh()
-    if api == "reshard":  # by this mesh, `_bind` also knows a request to replicate
+    if api_name == "reshard":  # by this mesh, `_bind` also knows a request to replicate
         mesh = mesh.update_axis_types(dict.fromkeys(_relaxed_axes(), AxisType.Explicit))
     return NamedSharding(mesh, getattr(sharding, "spec", sharding))
 
@@ -105,12 +105,12 @@ def _bind(bind: Callable[..., Any], /, *operands: Any, **parameters: Any) -> Any
     return bind(*operands, **parameters)
 
 
-def _auto_axes(auto_axes: Callable[..., Any], fun: Any, *, axes_: Any, out_sharding: Any) -> Any:
+def _auto_axes(auto_axes: Callable[..., Any], fun: Any, *, out_sharding: Any, **kw: Any) -> Any:
     @functools.wraps(fun)
     def decorated(*args: Any, **kwargs: Any) -> Any:
         stated = kwargs.get("out_sharding") if out_sharding is None else out_sharding
         if stated is None or not _relaxed_axes():
-            return auto_axes(fun, axes_=axes_, out_sharding=out_sharding)(*args, **kwargs)
+            return auto_axes(fun, out_sharding=out_sharding, **kw)(*args, **kwargs)
         if out_sharding is None:
             del kwargs["out_sharding"]
         return jax.sharding.reshard(fun(*args, **kwargs), stated)
