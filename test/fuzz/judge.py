@@ -237,12 +237,12 @@ class _Trial:
                 # XLA miscompiles some programs even on one device, where it fuses operations.
                 # An excuse that cannot be had is none, so a failure from here on is a fault.
                 self.enter("a second reference")
-                wrong = wrong & misses(got, self.case.step_by_step(sample)[index])
-                if wrong.any():
-                    wrong &= misses(got, self.case.without_shortcuts[sample][index])
+                wrong = wrong & misses(got, self.case.without_shortcuts[sample][index])
                 if wrong.any() and self.agreement.reorders and self.case.tolerance:
                     nearby = self.case.run_nudged(self.unsharded, sample) + self._widened(sample)
                     wrong &= ~is_within_rounding(got, want, [each[index] for each in nearby])
+                if wrong.any():  # the slowest comes last
+                    wrong &= misses(got, self.case.step_by_step(sample)[index])
                 if wrong.any():
                     at = tuple(map(int, np.argwhere(wrong)[0]))
                     where = f"{wrong.sum()} of result {index}, on {sample} inputs; at {at}"
