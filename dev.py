@@ -70,7 +70,7 @@ def example(arguments: argparse.Namespace, rest: list[str]) -> bool:
 
 
 def test(arguments: argparse.Namespace, rest: list[str]) -> bool:
-    """Run lit, then pytest. Further arguments go to pytest."""
+    """Run lit, then pytest. Further arguments go to pytest: `-m slow` runs the long tests."""
     name = f".venv-jax{arguments.jax}" if arguments.jax else ".venv"
     environment = Environment(f"{name}-wheel" if arguments.wheel else name)
     pins = [f"{name}=={arguments.jax}" for name in ("jax", "jaxlib") if arguments.jax]
@@ -81,9 +81,10 @@ def test(arguments: argparse.Namespace, rest: list[str]) -> bool:
     if arguments.wheel:
         _install_wheel(environment)
     environment.variables.update(ALLOCATOR | QUICK_START)
+    options = ["--quiet", "-rfEs", "-nauto", "--maxprocesses=8", "-m", "not slow", *rest]
     suites = {
         "lit": ["-c", "from lit.main import main; main()", "-sv", "test", "examples"],
-        "pytest": ["-m", "pytest", "--quiet", "-rfEs", "-nauto", "--maxprocesses=8", *rest],
+        "pytest": ["-m", "pytest", *options],
     }
     chosen = [arguments.only] if arguments.only else suites
     return _run_all(environment, [suites[name] for name in chosen])

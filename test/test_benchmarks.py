@@ -34,6 +34,7 @@ def task(worker):
 """
 
 
+@pytest.mark.slow
 def test_one_small_program_from_end_to_end(tmp_path, capsys):
     arguments = ["stencils:roll_5pt", "--entrants=stock,expert,ours,copy", "--shrink=64"]
     assert main([*arguments, "--rounds=1", f"--output={tmp_path}"]) == 0

@@ -10,6 +10,7 @@ from benchmarks.library.reasons import UNKNOWN
 from support.observe import ROOT, python
 
 
+@pytest.mark.slow
 def test_it_tells_local_calls_from_mended_ones_and_from_gathers():
     names = "jax.numpy.sin", "isin", "jax.numpy.linalg.tensorinv"
     assert python("-m", "benchmarks.library", *names, cwd=ROOT).stdout.splitlines() == [

@@ -40,11 +40,13 @@ def quick_verdict(seed):
 
 
 @pytest.mark.parametrize("seed", QUICK)
+@pytest.mark.slow
 def test_quick_set(seed):
     verdict = quick_verdict(seed)
     assert not verdict.is_fault, seeded_source(seed)
 
 
+@pytest.mark.slow
 def test_the_quick_set_is_rewritten_to_move_less():
     """XLA's traffic is estimated, and differs between releases: a few tiny programs may lose."""
     verdicts = list(map(quick_verdict, QUICK))
@@ -58,6 +60,7 @@ def test_the_quick_set_is_rewritten_to_move_less():
 
 
 @pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_kept_case(path):
     verdict = judge(path.read_text())
     excused = _EXCUSES.get(path.stem.partition("_")[0], (RESTORED, COSTS_MORE, DEEP_HALO))
@@ -87,6 +90,7 @@ def plant_swapped_axes(monkeypatch):
 
 
 @pytest.mark.parametrize("plant", [plant_off_by_one, plant_swapped_axes])
+@pytest.mark.slow
 def test_a_planted_fault_is_caught(plant, monkeypatch):
     with monkeypatch.context() as patch:
         plant(patch)

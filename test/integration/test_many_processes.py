@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
+import pytest
 
 from support.observe import ROOT, heat, python
 
@@ -42,6 +43,7 @@ def on_two_processes(script, **variables):
         return list(pool.map(work, range(2)))
 
 
+@pytest.mark.slow
 def test_processes_run_the_same_module_or_all_stop():
     printed = on_two_processes(ROOT / "test/integration/unequal_hosts.py", SHARDWRIGHT_STRICT=0)
     first, second = (dict(re.findall(r"^case (\w+): (.*)", text, re.M)) for text in printed)
@@ -66,6 +68,7 @@ def test_processes_run_the_same_module_or_all_stop():
             assert said.startswith("stops") and cause in said, (case, said)
 
 
+@pytest.mark.slow
 def test_the_example_on_two_processes():
     first, second = on_two_processes(ROOT / "examples" / "heat.py")
     assert "on 8 devices" in first

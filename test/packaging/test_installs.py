@@ -56,6 +56,7 @@ def files(package):
 
 
 @pytest.mark.parametrize("kind", ["git", "sdist", "wheel"])
+@pytest.mark.slow
 def test_installed_from(kind, checkout, tmp_path):
     source = committed(checkout) if kind == "git" else built(checkout, kind, tmp_path / "dist")
     site = tmp_path / "site"

@@ -294,6 +294,7 @@ def test_activations_follow_the_batch():
     assert outcome.stock.bytes > 3 * X.nbytes
 
 
+@pytest.mark.slow
 def test_a_gpt_trains_to_the_losses_of_stock_within_its_allowance():
     model = deep_gpt.Gpt(layers=2, scanned=True, width=16, vocabulary=16, batch=32, length=8)
     quick = {"compiler_options": {"xla_backend_optimization_level": 0}}
@@ -339,6 +340,7 @@ def test_a_pipeline_with_data_parallel_stages_reduces_its_gradient_once():
     assert outcome.ours.kinds == {"collective-permute": 18, "all-reduce": 2}
 
 
+@pytest.mark.slow
 def test_the_flax_example_trains_as_stock_does(monkeypatch, capsys):
     for library in ("flax", "optax"):
         pytest.importorskip(library)
