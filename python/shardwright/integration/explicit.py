@@ -25,8 +25,6 @@ from shardwright.integration.arrays import (
     split_arrays,
     with_auto_axes,
 )
-from shardwright.integration.result_specs import typed_results
-from shardwright.integration.stated_shardings import as_constraints
 
 _NAMES_A_SHARDING = re.compile(r"shard|\bmesh\b|replicated|\d@", re.IGNORECASE)
 
@@ -166,6 +164,9 @@ def _took_specs_from_types(eqn: Any) -> bool:
 
 
 def _retraced(fun: Callable[..., Any], mesh: Any, out_shardings: Any) -> Callable[..., Any]:
+    from shardwright.integration.result_specs import typed_results  # few programs need these
+    from shardwright.integration.stated_shardings import as_constraints
+
     relaxed = with_auto_axes(mesh)
 
     def retraced(*args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,6 @@ import jax
 
 from shardwright.integration import marks, private_shardings
 from shardwright.integration.arrays import on_mesh, with_auto_axes
-from shardwright.integration.stated_shardings import as_constraints
 
 
 def install(unmarked_pipeline: Callable[[], str | None]) -> None:
@@ -42,7 +41,9 @@ def _explicit_mesh(context: Any) -> Any:
 
 
 def _relowered(mesh: Any, context: Any, lower: Callable[[Any], Any]) -> list[Any]:
-    from jax.extend.mlir import lower_with_sharding_in_types  # it would slow every start
+    from jax.extend.mlir import lower_with_sharding_in_types  # these would slow every start
+
+    from shardwright.integration.stated_shardings import as_constraints
 
     relaxed = with_auto_axes(mesh)
     types = {
