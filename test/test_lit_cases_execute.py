@@ -38,6 +38,7 @@ def runnable(text):
 
 
 @pytest.mark.parametrize(("case", "flags"), list(cases()))
+@pytest.mark.slow
 def test_same_results(case, flags, tmp_path):
     source, output = tmp_path / "before.mlir", tmp_path / "after.mlir"
     source.write_text(case)

@@ -226,6 +226,7 @@ def is_of(op, name):
 
 
 @pytest.mark.parametrize(("name", "number", "size"), CASES)
+@pytest.mark.slow
 def test_rule(name, number, size):
     bench = Bench(name, number, size)
     with bench.module.context, ir.Location.unknown():
