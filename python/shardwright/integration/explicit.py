@@ -140,12 +140,12 @@ def _explicit_mesh(error: Exception, types: Any, trace_again: Callable[[], Any])
 
 
 def _equations(traced: Any) -> Iterator[Any]:
-    pending = list(private.jaxprs_of(traced))
+    pending = list(private.jaxprs_of(traced.params))
     seen = set(map(id, pending))
     for jaxpr in pending:
         for eqn in jaxpr.eqns:
             yield eqn
-            for inner in private.jaxprs_of(eqn):
+            for inner in private.jaxprs_of(eqn.params):
                 if id(inner) not in seen:
                     seen.add(id(inner))
                     pending.append(inner)

@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -162,11 +162,11 @@ def out_shardings(info: Any) -> Any:
     return info.out_shardings_treedef.unflatten(info.out_shardings_leaves)
 
 
-def jaxprs_of(holder: Any) -> Iterator[Any]:
-    """Those in an equation, or in what the tracing of a `jit` gives."""
+def jaxprs_of(parameters: Mapping[str, Any]) -> Iterator[Any]:
+    """Those among the parameters of an equation, or of what the tracing of a `jit` gives."""
     from jax.extend.core import jaxprs_in_params  # it loads Pallas, which would slow every start
 
-    yield from jaxprs_in_params(holder.params)
+    yield from jaxprs_in_params(parameters)
 
 
 def _types_of_arrays() -> tuple[dict[type, Any], dict[type, Any]]:

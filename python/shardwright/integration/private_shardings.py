@@ -6,7 +6,7 @@ Unlike those in `private.py`, they are optional: where one has changed, JAX refu
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -78,7 +78,7 @@ def wrap_operation_lowering(wrapper: Wrapper) -> None:
 
 def may_lower_again(arguments: Sequence[Any], parameters: Mapping[str, Any]) -> bool:
     """By what follows the context. A failure may have left an effect behind, or half a region."""
-    return not arguments[3] and not any(jaxprs_of(SimpleNamespace(params=parameters)))
+    return not arguments[3] and not any(jaxprs_of(parameters))
 
 
 def expand(traced: Any) -> None:

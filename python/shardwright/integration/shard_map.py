@@ -12,10 +12,10 @@ from typing import Any
 
 import jax
 from jax import lax
-from jax.sharding import AxisType, PartitionSpec
+from jax.sharding import PartitionSpec
 
 from shardwright.errors import ReplicationError
-from shardwright.integration.arrays import axes_by_dim, split_arrays, stand_in
+from shardwright.integration.arrays import axes_by_dim, split_arrays, stand_in, with_auto_axes
 from shardwright.integration.replication import (
     DERIVATIVE_ADVICE,
     check_module,
@@ -193,7 +193,7 @@ def _traced_alone(fun: Callable[..., Any], args: Any) -> Any:
 
     # The call is nested in another shard_map. Stand in for that with one that promises nothing,
     # and whose values all vary.
-    outside = mesh.update_axis_types(dict.fromkeys(manual, AxisType.Auto))
+    outside = with_auto_axes(mesh, manual)
 
     def on_blocks(*blocks: Any) -> Any:
         return jax.tree.map(lambda y: y[None], fun(*jax.tree.map(lambda x: x[0], blocks)))

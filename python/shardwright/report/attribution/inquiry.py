@@ -58,11 +58,11 @@ class Inquiry:
         return Findings(collectives, self._repeated_work(), arrays)
 
     def _collective(self, exchange: Exchange) -> Collective:
+        sent = Transfer(exchange.kind, self._axes_of(exchange.done), exchange.bytes)
         shares: dict[Origin, int] = defaultdict(int)
         for culprit in self._blame.culprits(exchange):
-            shares[self._origin(exchange, culprit)] += culprit.bytes * exchange.repeats.count
+            shares[self._origin(exchange, sent, culprit)] += culprit.bytes * exchange.repeats.count
         origins = (replace(origin, bytes=size) for origin, size in shares.items())
-        sent = Transfer(exchange.kind, self._axes_of(exchange.done), exchange.bytes)
         return Collective(
             kind=exchange.kind,
             axes=sent.axes,
@@ -78,8 +78,8 @@ class Inquiry:
     def _axes_of(self, collective: Instruction) -> tuple[str, ...]:
         return self._axes[self._groups[collective]]
 
-    def _origin(self, exchange: Exchange, culprit: Culprit) -> Origin:
-        kind, axes, label = exchange.kind, self._axes_of(exchange.done), culprit.label
+    def _origin(self, exchange: Exchange, sent: Transfer, culprit: Culprit) -> Origin:
+        kind, axes, label = sent.kind, sent.axes, culprit.label
         site = self._sites.find(label)
         reach = math.prod(max(map(len, self._groups[g]), default=1) for g, _ in culprit.gathers)
         whole = reach >= self._program.devices
@@ -89,9 +89,7 @@ class Inquiry:
         crossed = tuple(self._mesh_axes[name] for name in axes if name in self._mesh_axes)
         change = layout_change(exchange.done, crossed, culprit, site, self._flow)
         refusal = self._refusals.most_telling(kind, culprit)
-        advice = advice_on(
-            Transfer(kind, axes, exchange.bytes), culprit, site, change, refusal, self._subject
-        )
+        advice = advice_on(sent, culprit, site, change, refusal, self._subject)
         if change and culprit.gathers:
             self._gathered.append((source, change[1]))
         # Of the gathers that assemble an array, each leaves it split by the axes of the next.

@@ -123,9 +123,9 @@ class Sites:
 
         op = max(ops, key=given)
         one_index = op.name == "stablehlo.scatter" and rank(op.operands[len(op.results)]) <= 1
-        ends = self._tensors(op.operands), self._tensors(_last(ops).results)
-        last = _last(ops).name
-        return Site(*ends, one_index, {op.name, last} <= ELEMENTWISE, last in CONSTRAINTS)
+        last = _last(ops)
+        ends = self._tensors(op.operands), self._tensors(last.results)
+        return Site(*ends, one_index, {op.name, last.name} <= ELEMENTWISE, last.name in CONSTRAINTS)
 
     def only_one_named(self, path: str) -> Label | None:
         """Before jaxlib 0.12, an operation that was inlined reaches XLA with a name and no line."""
