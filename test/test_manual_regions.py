@@ -1,13 +1,16 @@
 """The builder's manual regions and collectives, executed."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+from shardwright.analysis.scalars import Scalars
 from shardwright.ir.builder import Builder
 from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import ir
 from shardwright.ir.modules import module_text, parse_module
-from shardwright.ir.ops import body, functions, terminator
+from shardwright.ir.ops import body, functions, producer, terminator
 from shardwright.ir.sharding import Sharding, read_meshes
 from shardwright.spmd.collectives import Collectives
 from shardwright.spmd.monoid import SUM
@@ -66,3 +69,22 @@ def test_collectives_follow_shard_order(case, n, order):
     data = np.arange(1, n + 1, dtype=np.int32)
     [got] = Executable(module_text(module))(data)
     np.testing.assert_array_equal(got, expected(np.pad(data, (0, 16 - n)))[:n])
+
+
+@pytest.mark.parametrize("sizes", [(2, 2, 2), (3, 1, 2), (1, 2, 4)])
+def test_shard_index_counts_along_any_axes_in_any_order(sizes):
+    spelled = ", ".join(f'"{name}"={size}' for name, size in zip("xyz", sizes, strict=True))
+    module = parse_module(f"sdy.mesh @mesh = <[{spelled}]>")
+    mesh = read_meshes(module)["mesh"]
+    *major, last = mesh.axes
+    parts = [*major, *last.cut(2)]
+    partitions = np.arange(mesh.size)
+    with module.context, ir.Location.unknown():
+        device = Collectives(Builder(ir.InsertionPoint(module.body)), mesh)
+        for axes in itertools.chain(*(itertools.permutations(parts, n) for n in range(5))):
+            want = 0 * partitions
+            for axis in axes:
+                want = want * axis.size + partitions // axis.stride % axis.size
+            assert (Scalars({}, partitions)(device.shard_index(axes)) == want).all(), axes
+        [converted] = producer(device.shard_index(mesh.axes)).operands
+        assert producer(converted, "stablehlo.partition_id")

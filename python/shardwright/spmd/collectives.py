@@ -1,6 +1,7 @@
 """The collectives inside a manual region, right for every type and combiner on every backend."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from shardwright.ir.builder import Builder, i64
 from shardwright.ir.groups import device_groups
 from shardwright.ir.mlir import Attribute, Type, Value, ir, stablehlo
-from shardwright.ir.sharding import Axes, Mesh, shard_count
+from shardwright.ir.sharding import Axes, Axis, Mesh, shard_count
 from shardwright.ir.types import (
     element_bytes,
     element_type,
@@ -90,20 +91,26 @@ class Collectives:
     def shard_index(self, axes: Axes) -> Value:
         """Which block of a dimension split by `axes` this device holds, as an i32 scalar."""
         b = self.builder
-        partition = b.hlo("partition_id", [], tensor((), scalar_type("ui32")))
-        position = b.convert(partition, scalar_type("i32"))
+        if not axes:
+            return b.index(0)
+
+        def by(name: str, x: Value, number: int) -> Value:
+            return b.elementwise(name, x, b.constant(np.uint32(number)))
+
+        # Unsigned, since XLA spells out the rounding of a signed division in each kernel.
+        position = b.hlo("partition_id", [], tensor((), scalar_type("ui32")))
         if self.mesh.device_ids:
-            positions = b.constant(np.argsort(self.mesh.device_ids).astype(np.int32))
+            positions = b.constant(np.argsort(self.mesh.device_ids).astype(np.uint32))
             position = b.reshape(b.dynamic_slice(positions, [position], [1]), ())
         shard = None
-        for axis in axes:
-            size = b.index(axis.size)
-            index = b.elementwise("divide", position, b.index(axis.stride))
-            index = b.elementwise("remainder", index, size)
+        for axis in _merged(axes):
+            index = by("divide", position, axis.stride) if axis.stride > 1 else position
+            if axis.stride * axis.size < self.mesh.size:
+                index = by("remainder", index, axis.size)
             if shard is not None:
-                index = b.elementwise("add", b.elementwise("multiply", shard, size), index)
+                index = b.elementwise("add", by("multiply", shard, axis.size), index)
             shard = index
-        return b.index(0) if shard is None else shard
+        return b.convert(shard, scalar_type("i32"))
 
     def permute(self, x: Value, axes: Axes, pairs: Iterable[tuple[int, int]]) -> Value:
         """Send `x` from shard to shard. A device that is no pair's target gets zeros."""
@@ -175,6 +182,15 @@ class Collectives:
             return op.result
 
         return reduce_safely(self.builder, monoid, x, send)
+
+
+def _merged(axes: Axes) -> list[Axis]:
+    """Axes that follow each other as they do in the mesh count as one."""
+    found: list[Axis] = []
+    for axis in axes:
+        is_next = found and found[-1].stride == axis.stride * axis.size
+        found.append(replace(axis, size=found.pop().size * axis.size) if is_next else axis)
+    return found
 
 
 def _fold(builder: Builder, monoid: Monoid, x: Value, dim: int) -> Value:
