@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import sparse
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -207,3 +209,16 @@ def test_a_mistake_after_the_refusal_is_shown_alone():
         sw.jit(lambda u: (step(u), 1 / 0))(put(U, "x", "y"))
     assert caught.value.__context__ is None
     assert not any("shardwright" in note for note in getattr(caught.value, "__notes__", ()))
+
+
+def test_an_error_in_lowering_shows_no_frame_of_ours():
+    def fail(context, x):
+        raise ZeroDivisionError
+
+    primitive = Primitive("fails")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, fail)
+    with pytest.raises(ZeroDivisionError) as caught:
+        sw.jit(lambda u: primitive.bind(step(u)))(put(U, "x", "y"))
+    names = [entry.path.name for entry in caught.traceback]
+    assert names[-1] == "test_default_mesh.py" and "relowering.py" not in names

@@ -53,7 +53,7 @@ _closures: ContextVar[_Closures | None] = ContextVar("closures", default=None)
 @functools.cache
 def install() -> bool:
     """Says whether this JAX lets functions be traced again."""
-    relowering.install(hooks.unmarked_pipeline)
+    relowering.install()
     return private.wrap_jit_tracing(_trace_jit, hide=__file__)
 
 

@@ -74,7 +74,7 @@ def install() -> None:
             private.wrap_lowering_compilation(_compile_lowering)
             private.wrap_module_compilation(_compile_module)
             private.wrap_export(_export)
-            kernels.install(unmarked_pipeline)
+            kernels.install(pipeline_for)
             _installed = True
 
 
@@ -118,6 +118,11 @@ def unmarked_pipeline() -> str | None:
     return _unmarked_pipeline
 
 
+def pipeline_for(module: Module) -> str | None:
+    """None if neither the module nor the process has opted in."""
+    return marks.requested_pipeline(module) or _unmarked_pipeline
+
+
 def _compile_lowering(compile_: Callable[..., Any], lowering: Any, *args: Any, **kw: Any) -> Any:
     def attempt(current: _Lowering, afresh: bool) -> Any:
         token = _lowering.set(current)
@@ -153,7 +158,7 @@ def _compile_module(
 ) -> Any:
     observer, lowering = _observation.get(), _lowering.get() or _Lowering()
     seen = observer or Observation(lowering.pipeline)
-    pipeline = seen.pipeline or marks.requested_pipeline(module) or _unmarked_pipeline
+    pipeline = seen.pipeline or pipeline_for(module)
     seen.pipeline, seen.module = pipeline, module
 
     def compile_this(chosen: Module) -> Any:

@@ -13,17 +13,18 @@ import jax
 import jax.numpy as jnp
 from jax.interpreters import mlir
 
-from shardwright.integration import marks, private_kernels
+from shardwright.integration import private_kernels
 from shardwright.ir.foreign import mark_batch_rank
+from shardwright.ir.mlir import Module
 
 _BATCH_RANK = "shardwright_batch_rank"
 _VECTORIZED = ("broadcast_all", "expand_dims")
 """The ways to `vmap` an FFI call that give every operand the new dimension."""
 
 
-def install(unmarked_pipeline: Callable[[], str | None]) -> None:
+def install(pipeline_for: Callable[[Module], str | None]) -> None:
     def lower_pallas(lower: Callable[..., Any], context: Any, *operands: Any, **params: Any) -> Any:
-        pipeline = marks.requested_pipeline(context.module_context.module) or unmarked_pipeline()
+        pipeline = pipeline_for(context.module_context.module)
         devices = 1 if pipeline in (None, "none") else private_kernels.automatic_devices(context)
         call = private_kernels.batched_pallas_call(context, params) if devices > 1 else None
         if call is None or (shares := math.gcd(call.size, devices)) == 1:

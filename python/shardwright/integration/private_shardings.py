@@ -21,6 +21,7 @@ def _wrap(wrapper: Wrapper, module: str, name: str, *leading: str) -> list[Modul
     if (original := optional(module, name, *leading)) is None:
         return []
     exclude_frames(__file__)
+    exclude_frames(wrapper.__code__.co_filename)
     ours = [each for key, each in list(sys.modules.items()) if key.startswith("jax._src.")]
     users = [each for each in ours if vars(each).get(name) is original]
     for each in users:

@@ -9,25 +9,25 @@ from typing import Any
 
 import jax
 
-from shardwright.integration import marks, private_shardings
+from shardwright.integration import hooks, private_shardings
 from shardwright.integration.arrays import on_mesh, with_auto_axes
 
 
-def install(unmarked_pipeline: Callable[[], str | None]) -> None:
-    def lower_operation(lower: Callable[..., Any], context: Any, /, *rest: Any, **kw: Any) -> Any:
-        try:
-            return lower(context, *rest, **kw)
-        except Exception as refusal:
-            module, mesh = context.module_context.module, _explicit_mesh(context)
-            is_opted_in = marks.requested_pipeline(module) or unmarked_pipeline()
-            if mesh is None or not is_opted_in or not private_shardings.may_lower_again(rest, kw):
-                raise
-            try:
-                return _relowered(mesh, context, lambda relaxed: lower(relaxed, *rest, **kw))
-            except Exception:
-                raise refusal from None
+def install() -> None:
+    private_shardings.wrap_operation_lowering(_lower_operation)
 
-    private_shardings.wrap_operation_lowering(lower_operation)
+
+def _lower_operation(lower: Callable[..., Any], context: Any, /, *rest: Any, **kw: Any) -> Any:
+    try:
+        return lower(context, *rest, **kw)
+    except Exception as refusal:
+        mesh, pipeline = _explicit_mesh(context), hooks.pipeline_for(context.module_context.module)
+        if mesh is None or pipeline is None or not private_shardings.may_lower_again(rest, kw):
+            raise
+        try:
+            return _relowered(mesh, context, lambda relaxed: lower(relaxed, *rest, **kw))
+        except Exception:
+            raise refusal from None
 
 
 def _explicit_mesh(context: Any) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from shardwright.integration import private, private_shardings
+from shardwright.integration import private_shardings
 from shardwright.integration.arrays import axes_by_dim, with_auto_axes
 
 _explicit: ContextVar[Any] = ContextVar("explicit", default=None)
@@ -34,7 +34,6 @@ def as_constraints(mesh: Any) -> Iterator[None]:
 
 @functools.cache
 def _install() -> None:
-    private.exclude_frames(__file__)
     private_shardings.wrap_placing(_place)
     private_shardings.wrap_out_shardings(_read, _bind, _auto_axes)
     private_shardings.convert_meshes_of_shard_maps(_relaxed)
