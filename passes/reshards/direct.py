@@ -31,7 +31,8 @@ from shardwright.ops.choices import is_generated
 from shardwright.rewrite.driver import GroupOptions, apply_patterns
 from shardwright.rewrite.registry import module_pass, registry
 from shardwright.rewrite.run import Run
-from shardwright.spmd.cost import Bandwidths
+from shardwright.spmd.bits import is_float8
+from shardwright.spmd.cost import Machine
 from shardwright.spmd.lowering import kernel_region
 from shardwright.spmd.moves import Kind, Move
 from shardwright.spmd.reshard import Payload, reshard, reshard_route
@@ -56,7 +57,7 @@ def reshards(run: Run, options: GroupOptions) -> None:
     ops = [op for function in functions(run.module).values() for op in _outside_regions(function)]
     if not _may_disagree(ops, meshes) or run.obstacle():
         return
-    shardings, links = run.shardings(), run.machine.bandwidths
+    shardings, machine = run.shardings(), run.machine
     edges = []
     for op in ops:
         for index, end in _wanted(op, run, meshes):
@@ -64,13 +65,14 @@ def reshards(run: Run, options: GroupOptions) -> None:
             # A return has no place of its own in the program, so it borrows its operand's.
             blamed = producer(value) or op if op.name in TERMINATORS else op
             start = shardings[value]
-            if start and is_roundabout(value, start, end, links) and not run.is_frozen(blamed):
+            if start and is_roundabout(value, start, end, machine) and not run.is_frozen(blamed):
                 edges.append((op, index, start, end, blamed.location))
     builder, made = Builder(), dict[tuple[Value, Sharding, Block], Value]()
     for op, index, start, end, location in edges:
         if (key := (value := op.operands[index], end, op.block)) not in made:
             builder.point, builder.location = ir.InsertionPoint(op), location
-            [made[key]] = kernel_region(builder, reshard(value, start, end, links), [value.type])
+            moved = reshard(value, start, end, machine.bandwidths)
+            [made[key]] = kernel_region(builder, moved, [value.type])
         op.operands[index] = made[key]
     if made:
         run.statistics[NAME] += len(made)
@@ -82,20 +84,24 @@ def has_several_axes(mesh: Mesh) -> bool:
     return sum(axis.size > 1 for axis in mesh.axes) > 1
 
 
-def is_roundabout(value: Value, start: Sharding, end: Sharding, links: Bandwidths | None) -> bool:
+def is_roundabout(value: Value, start: Sharding, end: Sharding, machine: Machine) -> bool:
     """Whether we reshard better than XLA.
 
-    XLA is right where a slice and a permute do, or one gather or all-to-all of one dimension.
+    XLA is right where a slice and a permute do, or one gather or all-to-all of one dimension,
+    unless it widens the elements for that.
     """
     if start.mesh != end.mesh or start.unreduced or end.unreduced or is_generated(value):
         return False
     counts = [(shard_count(a), shard_count(b)) for a, b in zip(start.dims, end.dims, strict=True)]
-    if all(new % old == 0 for old, new in counts) or not can_be_sent(value):
+    is_widened = machine.widens_float8 and is_float8(element_type(value))
+    if (all(new % old == 0 for old, new in counts) and not is_widened) or not can_be_sent(value):
         return False
     if any(n < max(pair) for n, pair in zip(shape(value), counts, strict=True)):
         return False
+    if is_widened:
+        return not start.covers(end)
     payload = Payload(shape(value), element_bytes(element_type(value)))
-    move, *rest = reshard_route(payload, start.dims, end.dims, links).steps
+    move, *rest = reshard_route(payload, start.dims, end.dims, machine.bandwidths).steps
     assert isinstance(move, Move)
     return bool(rest) or move.kind is Kind.DELIVER or not move.is_simple
 

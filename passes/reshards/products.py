@@ -28,12 +28,12 @@ def product_then_reshard(op: Op, rw: Rewriter) -> None:
     After: the local product `[i@x, j@y]`, and a region that delivers its tiles
     """
     given = _shardings(op, rw)
-    best, links, end = _cheapest(op, rw, given), rw.run.machine.bandwidths, given(op.result)
+    best, machine, end = _cheapest(op, rw, given), rw.run.machine, given(op.result)
     require(not best.transfers, "it contracts a sharded dimension")
     [start] = best.results
-    require(is_roundabout(op.result, start, end, links), "XLA moves its result as well")
+    require(is_roundabout(op.result, start, end, machine), "XLA moves its result as well")
     [product] = rw.clone_like(op, list(op.operands), [op.result.type.shape]).results
-    moved = reshard(product, start, end, links)
+    moved = reshard(product, start, end, machine.bandwidths)
     rw.replace(op, *kernel_region(rw, moved, [product.type]))
 
 

@@ -106,6 +106,20 @@ def test_a_reshard_sends_each_element_once(shape, start, end, traffic):
     assert outcome.traffic == traffic
 
 
+@pytest.mark.parametrize(
+    ("end", "traffic"),
+    [(P(None, "y"), (1, 64)), (P(None, ("y", "x")), (1, 32)), (P("x"), (1, 128))],
+)
+def test_float8_is_sent_in_its_own_bits(end, traffic):
+    x = np.arange(256, dtype=np.uint8).reshape(16, 16).view(jnp.float8_e5m2)
+    moved = sw.jit(lambda x: x, out_shardings=NamedSharding(GRID, end))
+    placed = jax.device_put(x, NamedSharding(GRID, P("x", "y")))
+    compiled = moved.lower(placed).compile()
+    assert np.asarray(compiled(placed)).tobytes() == x.tobytes()
+    sent = census(compiled.as_text())
+    assert (sent.messages, sent.bytes) == traffic
+
+
 def test_a_loop_hands_its_carry_back_directly():
     def turn(x):
         return lax.fori_loop(0, 3, lambda _, x: x.T, x)

@@ -123,6 +123,8 @@ class Machine:
     """Whether the compiler sends what a loop never changes once, before the loop."""
     splits_top_k: bool = False
     """Whether it gathers only the candidates for a `top_k` along the sharded rows of a matrix."""
+    widens_float8: bool = False
+    """Whether it sends float8 as float16, which doubles the bytes and changes the bits of NaNs."""
     memory_growth: int = 2
     """A rewrite may need so many times stock's temporary memory, a copy of its arguments and
     results, and `spare_memory` bytes."""

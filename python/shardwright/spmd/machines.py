@@ -16,6 +16,7 @@ CPU = Machine(
     throughput=32_000,
     launch=500,
     hoists_collectives=True,
+    widens_float8=True,
     message_updates=8_192,
     min_peeled_elements=16_384,
     max_peeled_ops=160,
