@@ -64,12 +64,13 @@ def save(folder, name, source, verdict):
 def campaign(options):
     record, numbers, faults = Record(options.record), itertools.count(), Counter()
     verdicts = record.verdicts
+    run = f"seed {options.seed}" + f", around {', '.join(options.family)}" * bool(options.family)
 
     def job(_):
         with contextlib.closing(Worker(options.pipeline)) as worker:
             while len(verdicts) < options.programs and not (options.first and faults):
                 number = next(numbers)
-                name = f"program {number + 1} of seed {options.seed}"
+                name = f"program {number + 1} of {run}"
                 if name in record.names:
                     continue
                 try:
@@ -93,7 +94,7 @@ def campaign(options):
 
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(job, range(options.jobs)))
-    print(page := summary(verdicts.values(), sys.argv[1:]), end="")
+    print(page := summary(record, sys.argv[1:]), end="")
     if options.page:
         options.page.write_text(page, encoding="utf-8")
     return verdicts.values()

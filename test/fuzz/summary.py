@@ -19,7 +19,9 @@ _LABELS = {
 }
 
 
-def summary(verdicts, arguments):
+def summary(record, arguments):
+    verdicts = record.verdicts.values()
+    runs = Counter(name.partition(" of ")[2].capitalize() for name in record.names)
     outcomes = Counter(dict.fromkeys(_LABELS, 0))
     outcomes.update(v.outcome for v in verdicts)
     changed = len(verdicts) - outcomes["unchanged"] - outcomes[BASELINE]
@@ -32,6 +34,7 @@ def summary(verdicts, arguments):
         f"The pipeline changed {changed:,} of {len(verdicts):,} distinct programs. "
         f"The number of faults is {faults}.",
         _table("Outcome", ((_LABELS.get(k, f"Fault: {k}"), n) for k, n in outcomes.items())),
+        _table("Run", sorted(runs.items())),
         "## The audit",
         _audit(verdicts, changed),
         "## Elements that stock XLA gets wrong too",

@@ -127,7 +127,8 @@ def test_a_record_gives_a_later_run_its_verdicts(tmp_path):
     verdicts = [Judgement("rewritten", "", ["sw-inline"], (8, 64)), Judgement("wrong values")]
     first = Record(path := tmp_path / "new" / "record.jsonl")
     for number, verdict in enumerate(verdicts):
-        first.add(f"program {number}", f"source {number}", verdict)
+        first.add(f"program 1 of seed {number}", f"source {number}", verdict)
     later = Record(path)
-    assert later.names == {"program 0", "program 1"}
-    assert summary(later.verdicts.values(), []) == summary(verdicts, [])
+    assert later.names == {"program 1 of seed 0", "program 1 of seed 1"}
+    assert summary(later, []) == summary(first, [])
+    assert "| Seed 0 | 1 |\n| Seed 1 | 1 |" in summary(later, [])
