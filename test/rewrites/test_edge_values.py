@@ -214,6 +214,18 @@ def test_an_initial_value_counts_once_where_a_pass_joins_pieces(how):
     assert_same(sw.jit(smoothed)(rows), y + np.roll(y, 1) + np.roll(y, -1) + np.roll(y, 2))
 
 
+@pytest.mark.parametrize("how", [lax.add, lax.mul, lax.bitwise_xor], ids=lambda how: how.__name__)
+@pytest.mark.parametrize(("padding", "spread"), [((1, 1), 1), ((2, -1), 1), ((0, 2), 2)])
+def test_a_window_skips_its_padding_where_a_pass_has_sharded_its_operand(how, padding, spread):
+    def fun(x):
+        rows = lax.map(lambda row: row * 2, x)
+        window = (3, 1), (1, 1), (padding, (0, 0)), (spread, 1)
+        return lax.reduce_window(rows, jnp.int32(7), how, *window)
+
+    x = np.arange(64, dtype="int32").reshape(32, 2)
+    check(fun, LINE, (x, ROWS), pipeline="sw-if-profitable(sw-inline,sw-loops)")
+
+
 def test_the_initial_value_of_a_remainder_is_applied_once():
     def fun(x, start):
         rows = lax.map(lambda row: row * 2, x, batch_size=5)
