@@ -43,6 +43,21 @@ def overwritten_source():
     return not np.array_equal(got[:, 0, 1:], 2 * x[:, :-1])
 
 
+def depends_on_sharding(f, rows):
+    x = np.ones((rows, 2), "int32")
+    split = jax.jit(lambda x: f(lax.with_sharding_constraint(x, on(mesh_of(x=4), "x"))))
+    return not np.array_equal(jax.jit(f)(x), split(x))
+
+
+def lone_element():
+    return depends_on_sharding(lambda x: lax.reduce(x, jnp.int32(50), lax.max, [0]), 1)
+
+
+def window_padding():
+    window = (2, 1), (1, 1), ((1, 1), (0, 0))
+    return depends_on_sharding(lambda x: lax.reduce_window(x, jnp.int32(10), lax.add, *window), 16)
+
+
 def saturated_int8():
     x = np.full((64, 64, 64), 100, "int8")
     return not np.array_equal(jax.jit(lambda x: (x + x).max(2))(x), (x + x).max(2))

@@ -61,6 +61,19 @@ KNOWN_BUGS = (
         is_silent=True,
     ),
     Bug(
+        "lone_element",
+        "A reduction of one element drops its initial value, unless that dimension is sharded",
+        "The pattern drops it before any pass changes the sharding",
+        rewrite="reduce_lone_element",
+        is_silent=True,
+    ),
+    Bug(
+        "window_padding",
+        "A window skips its padding, but reads the initial value there if the dimension is sharded",
+        "`rewrite/initial_values.py` pads with the neutral element",
+        is_silent=True,
+    ),
+    Bug(
         "branch_shardings",
         "A conditional is rejected if its branches state different shardings for its only result",
         "`passes/workarounds/branch_results.py`",

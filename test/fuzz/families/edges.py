@@ -86,8 +86,6 @@ def reduce_from(w, x):
         if how in ("add", "mul", "bitwise_xor"):
             sign = {"add": "+", "mul": "*", "bitwise_xor": "^"}[how]
             start, after = f"jnp.{w.dtype}({int(how == 'mul')})", f" {sign} {start}"
-        elif all(x.shape[dim] == 1 for dim in dims):
-            return None  # on one device XLA takes it for a reshape, and drops the initial value
         return f"jnp.expand_dims(lax.reduce({x}, {start}, lax.{how}, {dims}), {dims}){after}"
 
 
