@@ -59,6 +59,8 @@ def find_cut(value: Value, trip: int, depth: int = _DEEPEST) -> Cut | None:
     if (op := producer(value)) is None or not depth or not all(shape(value)):
         return None
     if op.name == _RESHAPE:
+        if uniform_number(value) is not None:  # dealing leaves it as it is, to be found again
+            return None
         source, ahead = op.operands[0], math.prod(shape(value)[:trip])
         dims = [d for d in range(rank(source)) if math.prod(shape(source)[:d]) == ahead]
         is_split = dims and trip + 1 < rank(value)
