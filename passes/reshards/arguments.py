@@ -7,12 +7,11 @@ from shardwright.ir.entry import entry_function
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import body, is_used, operations, terminator, use_sites
 from shardwright.ir.sharding import Axes, Sharding, read_meshes, read_sharding, signature_sharding
-from shardwright.ir.types import element_type
 from shardwright.ops.choices import block_bytes
+from shardwright.passes.reshards.direct import is_widened
 from shardwright.rewrite.presets import GATHER_ARGUMENTS
 from shardwright.rewrite.registry import module_pass
 from shardwright.rewrite.run import Run
-from shardwright.spmd.bits import is_float8
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,7 @@ def _new_shardings(run: Run, entry: Op, options: Options) -> dict[Value, Shardin
     for index, x in enumerate(body(entry).arguments):
         if is_used(x) and (stated := signature_sharding(entry, "arg_attrs", index)):
             sharding = read_sharding(stated, meshes)
-            # XLA's slices of what was gathered would change the bits of a NaN.
-            is_widened = run.machine.widens_float8 and is_float8(element_type(x))
-            if (axes := options.gathered(sharding)) and not is_widened:
+            if (axes := options.gathered(sharding)) and not is_widened(x, run.machine):
                 found[x] = sharding.without(axes)
     return found
 

@@ -84,6 +84,11 @@ def has_several_axes(mesh: Mesh) -> bool:
     return sum(axis.size > 1 for axis in mesh.axes) > 1
 
 
+def is_widened(value: Value, machine: Machine) -> bool:
+    """Whether XLA moves it in a wider type, which changes the bits of a NaN."""
+    return machine.widens_float8 and is_float8(element_type(value))
+
+
 def is_roundabout(value: Value, start: Sharding, end: Sharding, machine: Machine) -> bool:
     """Whether we reshard better than XLA.
 
@@ -93,12 +98,12 @@ def is_roundabout(value: Value, start: Sharding, end: Sharding, machine: Machine
     if start.mesh != end.mesh or start.unreduced or end.unreduced or is_generated(value):
         return False
     counts = [(shard_count(a), shard_count(b)) for a, b in zip(start.dims, end.dims, strict=True)]
-    is_widened = machine.widens_float8 and is_float8(element_type(value))
-    if (all(new % old == 0 for old, new in counts) and not is_widened) or not can_be_sent(value):
+    widens = is_widened(value, machine)
+    if (all(new % old == 0 for old, new in counts) and not widens) or not can_be_sent(value):
         return False
     if any(n < max(pair) for n, pair in zip(shape(value), counts, strict=True)):
         return False
-    if is_widened:
+    if widens:
         return not start.covers(end)
     payload = Payload(shape(value), element_bytes(element_type(value)))
     move, *rest = reshard_route(payload, start.dims, end.dims, machine.bandwidths).steps

@@ -15,7 +15,6 @@ from shardwright.ir.ops import (
     producer,
     terminator,
     use_sites,
-    users,
     walk,
 )
 from shardwright.ir.sharding import (
@@ -32,7 +31,7 @@ from shardwright.rewrite.driver import apply_patterns
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.rewriter import is_dead
 from shardwright.rewrite.run import Run
-from shardwright.rewrite.shielding import shield_from_folds
+from shardwright.rewrite.shielding import may_be_resharded_by_fold, shield_from_folds
 from shardwright.xla.known_bugs import CLAMP_UPDATES, SHIELD_BRANCHES
 from shardwright.xla.miscut_dims import split_dims
 from shardwright.xla.sound_shardings import may_be_unsound, sound_shardings
@@ -116,7 +115,8 @@ def _pin_sound_shardings(run: Run, ops: Sequence[Op]) -> None:
         if (some := next(filter(None, found), None)) and not any(s and s.unreduced for s in found):
             pairs = zip(found, values, strict=True)
             given = [each or replicated(some.mesh, rank(x)) for each, x in pairs]
-            if (sound := sound_shardings(op, given)) != given or _has_idle_user(op):
+            sound = sound_shardings(op, given)
+            if sound != given or any(may_be_resharded_by_fold(run, x) for x in op.results):
                 pins.append((op, list(zip(given, sound, strict=True))))
     for op, changes in pins:
         for index, (made, read) in enumerate(changes[: len(op.operands)]):
@@ -124,13 +124,6 @@ def _pin_sound_shardings(run: Run, ops: Sequence[Op]) -> None:
                 _pin_operand(run, op, index, made, read)
         for result, (read, made) in zip(op.results, changes[len(op.operands) :], strict=True):
             _pin(run, result, made, read)
-
-
-def _has_idle_user(op: Op) -> bool:
-    """XLA folds a slice or pad that changes nothing, and gives its sharding to `op`."""
-    pairs = ((user, result) for result in op.results for user in users(result))
-    idle = ("stablehlo.slice", "stablehlo.pad")
-    return any(user.name in idle and user.result.type == result.type for user, result in pairs)
 
 
 def _keep_rank_while_splitting(run: Run, ops: Sequence[Op]) -> None:

@@ -7,7 +7,7 @@ on each device's own rows, XLA ends the maximum with an all-reduce, which drops 
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Op, ir
 from shardwright.ir.ops import has_attr, ints_attr, walk
-from shardwright.ir.sharding import Sharding, read_meshes, shard_count
+from shardwright.ir.sharding import Sharding, read_meshes
 from shardwright.ir.types import element_type, is_bool
 from shardwright.ops.registry import separable_factors
 from shardwright.rewrite.legalize import left_to_xla
@@ -22,7 +22,7 @@ from shardwright.spmd.split_reductions import (
     overflows_in_parts,
     prepare_for_splitting,
 )
-from shardwright.xla.sound_shardings import AS_WRITTEN, long_windows
+from shardwright.xla.sound_shardings import AS_WRITTEN, kernel_windows
 
 
 def note_split_reductions(run: Run) -> bool:
@@ -42,12 +42,12 @@ def _is_costly(run: Run, op: Op) -> bool:
 
 
 def _pads_long_window(run: Run, op: Op) -> bool:
-    windows = long_windows(op)
+    windows = [window for window in kernel_windows(op) if window.is_long]
     meshes = read_meshes(run.module).values() if windows else ()
-    if all(taps % mesh.size == 0 for _, taps in windows for mesh in meshes):
-        return False
+    if all(window.taps % mesh.size == 0 for window in windows for mesh in meshes):
+        return False  # without a propagation
     image = run.shardings()[op.operands[0]]
-    return image is not None and any(taps % shard_count(image.dims[dim]) for dim, taps in windows)
+    return image is not None and any(w.is_padded(image.dims[w.image_dim]) for w in windows)
 
 
 def guard_split_reductions(run: Run) -> None:

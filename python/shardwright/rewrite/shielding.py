@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Module, Op, Value
-from shardwright.ir.ops import CONTROL_FLOW, ELEMENTWISE, producer
+from shardwright.ir.ops import CONTROL_FLOW, ELEMENTWISE, producer, users
 from shardwright.ir.sharding import (
     Mesh,
     Sharding,
@@ -21,6 +21,7 @@ from shardwright.ir.sharding import (
     stated_sharding,
 )
 from shardwright.ir.types import rank, shape
+from shardwright.rewrite.run import Run
 
 _MAY_FOLD = ELEMENTWISE | {
     f"stablehlo.{name}"
@@ -48,6 +49,17 @@ def shield_from_folds(ops: Iterable[Op], module: Module) -> bool:
                 seen.add((maker, stated))
                 pending.append((maker, stated, depth + 1))
     return changed
+
+
+def may_be_resharded_by_fold(run: Run, x: Value) -> bool:
+    """Whether something that may fold to `x`, such as `x[:]` or `1 * x`, has another sharding."""
+    shardings, alike = run.shardings(), [x]
+    for _ in range(_LONGEST_FOLD):
+        folding = dict.fromkeys(user for each in alike for user in users(each) if _may_fold(user))
+        alike = [op.results[0] for op in folding if op.results[0].type == x.type]
+        if any(shardings[each] != shardings[x] for each in alike):
+            return True
+    return False
 
 
 def _may_fold(op: Op) -> bool:

@@ -113,7 +113,7 @@ KNOWN_BUGS = (
         "dilated_windows",
         "A pooling, convolution or pad that puts holes into its operand or trims its start is "
         "wrong, or aborts, if it splits that dimension and the partitioner takes the operand whole",
-        "`rewrite/legalize.py` keeps the `dilated_dims` whole",
+        "`rewrite/legalize.py` keeps the `displaced_dims` whole",
         is_silent=True,
     ),
     Bug(

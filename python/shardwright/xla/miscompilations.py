@@ -67,8 +67,8 @@ def results_losing_signs(program: Program) -> set[int]:
         for _, callee in instruction.callees:
             callers.setdefault(callee, []).append(instruction)
 
-    def upstream(start: _Origin) -> set[_Origin]:
-        found, pending = {start}, [start]
+    def upstream(*starts: _Origin) -> set[_Origin]:
+        found, pending = set(starts), list(starts)
         while pending:
             origin = pending.pop()
             sources = _sources(origin, callers.get(homes[origin.instruction], []))
@@ -83,12 +83,12 @@ def results_losing_signs(program: Program) -> set[int]:
 
     root = program.entry.root
     parts = range(len(root.arrays)) if root.type.startswith("(") else [None]
-    ends = [(part or 0, _Origin(root, part)) for part in parts]
-    ends += [(-1, _Origin(x)) for each in homes for x in _signed_operands(each)]
+    ends = {part or 0: [_Origin(root, part)] for part in parts}
+    ends[-1] = [_Origin(x) for each in homes for x in _signed_operands(each)]
     return {
         index
-        for index, end in ends
-        for origin in upstream(end)
+        for index, starts in ends.items()
+        for origin in upstream(*starts)
         if _is_float_sum(origin) and adds_zeros_to_an_argument(origin)
     }
 

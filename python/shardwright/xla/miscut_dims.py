@@ -53,8 +53,8 @@ def early_dims(op: Op, result: Sharding) -> list[int]:
     return [w.dim for w in windows if block[w.dim] < w.access.window]
 
 
-def dilating_windows(op: Op) -> list[WindowDim]:
-    """All the windows of a pooling, convolution or pad, if one `_moves_elements`."""
+def displacing_windows(op: Op) -> list[WindowDim]:
+    """All the windows of a pooling, convolution or pad, if one `_displaces`."""
     if op.name == "stablehlo.pad":
         windows = [
             WindowDim(dim, AffineAccess(dim), low, high, interior + 1)
@@ -62,29 +62,29 @@ def dilating_windows(op: Op) -> list[WindowDim]:
         ]
     else:
         windows = window_dims(op) if op.name in (CONVOLUTION, _POOL) else []
-    return windows if any(map(_moves_elements, windows)) else []
+    return windows if any(map(_displaces, windows)) else []
 
 
-def _moves_elements(window: WindowDim) -> bool:
+def _displaces(window: WindowDim) -> bool:
     """Whether it puts holes into its operand, or trims its start."""
     return window.dilation > 1 or window.low < 0
 
 
-def dilated_dims(op: Op, operand: Sharding | None, result: Sharding) -> list[int]:
+def displaced_dims(op: Op, operand: Sharding | None, result: Sharding) -> list[int]:
     """The dimensions with holes or a trimmed start, if XLA may cut blocks from a whole operand.
 
     It does that where any halo is too wide for it. A pooling or a pad also does it where the
     operand is whole to begin with, while a convolution splits its operand first.
     """
     source, extents = shape(op.operands[0]), shape(op.results[0])
-    split = {w: shard_count(result.dims[w.result_dim]) for w in dilating_windows(op)}
+    split = {w: shard_count(result.dims[w.result_dim]) for w in displacing_windows(op)}
     split = {window: devices for window, devices in split.items() if devices > 1}
-    holed = list(filter(_moves_elements, split))
+    displacing = list(filter(_displaces, split))
     is_whole = op.name != CONVOLUTION and any(
-        operand is None or shard_count(operand.dims[window.dim]) == 1 for window in holed
+        operand is None or shard_count(operand.dims[window.dim]) == 1 for window in displacing
     )
     gathers = any(_has_wide_halo(w, source[w.dim], extents[w.result_dim], split[w]) for w in split)
-    return [window.result_dim for window in holed if is_whole or gathers]
+    return [window.result_dim for window in displacing if is_whole or gathers]
 
 
 def _has_wide_halo(window: WindowDim, source: int, extent: int, devices: int) -> bool:

@@ -7,6 +7,7 @@ others. Each list of shardings here has those of the operands, and then those of
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from shardwright.ir.mlir import Op, stablehlo
 from shardwright.ir.ops import has_attr, int_attr
@@ -17,8 +18,8 @@ from shardwright.ops.registry import known_factors
 from shardwright.ops.window_dims import CONVOLUTION, window_dims
 from shardwright.spmd.moves import flat
 from shardwright.xla.miscut_dims import (
-    dilated_dims,
-    dilating_windows,
+    displaced_dims,
+    displacing_windows,
     early_dims,
     early_windows,
     outreaching_dims,
@@ -38,7 +39,7 @@ def may_be_unsound(op: Op, meshes: Sequence[Mesh]) -> bool:
         return axes > 2 or (axes == 2 and any(map(_is_batch, known_factors(op))))
     if op.name == _PAD and 2 * math.prod(shape(op.operands[0])) < math.prod(shape(op.result)):
         return True
-    is_odd = dilating_windows(op) or overlapping_dims(op) or early_windows(op)
+    is_odd = displacing_windows(op) or overlapping_dims(op) or early_windows(op)
     return op.name == CONVOLUTION or bool(is_odd)
 
 
@@ -54,7 +55,7 @@ def sound_shardings(op: Op, given: Sequence[Sharding]) -> list[Sharding]:
         found[0] = found[0].without(found[0].axes)
     for place in range(count, len(found)):
         dims = [*outreaching_dims(op), *overlapping_dims(op), *early_dims(op, found[place])]
-        dims += dilated_dims(op, found[0], found[place])
+        dims += displaced_dims(op, found[0], found[place])
         found[place] = found[place].with_axes(dict.fromkeys(dims, ()))
     return found
 
@@ -154,11 +155,12 @@ def _with_unpadded_window(op: Op, given: list[Sharding]) -> list[Sharding]:
     if is_integer(element_type(op.result)) or has_attr(op, AS_WRITTEN):
         return given
     (image, kernel, result), dims = given, _numbers(op)
-    taps, is_padded = shape(op.operands[1]), False
-    for dim, own, is_long in _windows(op):
-        if any(taps[own] % shard_count(axes) for axes in (image.dims[dim], kernel.dims[own])):
-            is_padded |= not is_long
-            if is_long:
+    is_padded = False
+    for window in kernel_windows(op):
+        dim, own = window.image_dim, window.kernel_dim
+        if window.is_padded(image.dims[dim]) or window.is_padded(kernel.dims[own]):
+            is_padded |= not window.is_long
+            if window.is_long:
                 image, kernel = image.with_axes({dim: ()}), kernel.with_axes({own: ()})
     if is_padded:  # only features that both operands split alike are summed without harm
         summed = dims.kernel_input_feature_dimension
@@ -168,14 +170,22 @@ def _with_unpadded_window(op: Op, given: list[Sharding]) -> list[Sharding]:
     return [image, kernel, result]
 
 
-def _windows(op: Op) -> list[tuple[int, int, bool]]:
-    """The image's dimension, the kernel's, and whether the window is longer than the result."""
+class KernelWindow(NamedTuple):
+    image_dim: int
+    kernel_dim: int
+    taps: int
+    is_long: bool
+    """Whether it is longer than the result, as in a kernel's gradient."""
+
+    def is_padded(self, axes: Axes) -> bool:
+        """Whether XLA adds taps to split it along `axes`."""
+        return self.taps % shard_count(axes) != 0
+
+
+def kernel_windows(op: Op) -> list[KernelWindow]:
+    """Those of a convolution. Other operations have none."""
+    if op.name != CONVOLUTION:
+        return []
     pairs = zip(window_dims(op), _numbers(op).kernel_spatial_dimensions, strict=True)
     taps, extents = shape(op.operands[1]), shape(op.result)
-    return [(w.dim, own, taps[own] > extents[w.result_dim]) for w, own in pairs]
-
-
-def long_windows(op: Op) -> list[tuple[int, int]]:
-    """Each dimension of the image that is summed over, as in a kernel's gradient, and its taps."""
-    found = _windows(op) if op.name == CONVOLUTION else []
-    return [(dim, shape(op.operands[1])[own]) for dim, own, is_long in found if is_long]
+    return [KernelWindow(w.dim, k, taps[k], taps[k] > extents[w.result_dim]) for w, k in pairs]
