@@ -61,6 +61,17 @@ def is_within_rounding(got, want, nearby):
         return is_finite(got) & is_finite(want) & (np.abs(a - b) <= 2 * jump)
 
 
+def is_saved_by_fusing(got, want, wide, tolerance):
+    """A mask. `wide` is the result in double precision.
+
+    In float32, 2e19 * 2e19 - 1e38 is infinite, unless a fused multiply-add makes it 3e38.
+    """
+    if not np.issubdtype(got.dtype, np.inexact):
+        return np.zeros(got.shape, bool)
+    is_huge = np.abs(wide) > np.finfo(got.dtype).max / 4
+    return np.isinf(want) & is_huge & np.isclose(got, wide, rtol=tolerance) & is_finite(got)
+
+
 def is_finite(x):
     return np.isfinite(x.astype(np.complex128))
 

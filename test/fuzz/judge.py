@@ -14,6 +14,7 @@ from fuzz.compare import (
     Agreement,
     are_complex_and_not_finite,
     is_finite,
+    is_saved_by_fusing,
     is_within_rounding,
     keeps_a_given_nan,
     kind_of_miss,
@@ -246,6 +247,9 @@ class _Trial:
                 if wrong.any() and self.agreement.reorders and self.case.tolerance:
                     nearby = self.case.run_nudged(self.unsharded, sample) + self._widened(sample)
                     wrong &= ~is_within_rounding(got, want, [each[index] for each in nearby])
+                overflows = self.case.tolerance and (wrong & ~is_finite(want)).any()
+                if overflows and (wide := self.case.run_widened(sample)):
+                    wrong &= ~is_saved_by_fusing(got, want, wide[index], self.case.tolerance)
                 if wrong.any():  # the slowest comes last
                     wrong &= misses(got, self.case.step_by_step(sample)[index])
                 if wrong.any():
@@ -260,7 +264,8 @@ class _Trial:
         """The results in double precision, unless the type changes more than their rounding."""
         found, close = self.case.run_widened(sample), Agreement(0.01)
         pairs = zip(found, self.want[sample], strict=False)
-        differs = any(close.misses(wide.astype(want.dtype), want).any() for wide, want in pairs)
+        with np.errstate(over="ignore"):
+            differs = any(close.misses(wide.astype(want.dtype), want).any() for wide, want in pairs)
         return [found] if found and not differs else []
 
     def _broken_promise(self, rewritten, results):

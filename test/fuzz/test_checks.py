@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fuzz.compare import Agreement, is_within_rounding
+from fuzz.compare import Agreement, is_saved_by_fusing, is_within_rounding
 from fuzz.generate import seeded_source
 from fuzz.promises import with_promises_checked
 from fuzz.writer import Array, Writer
@@ -32,6 +32,12 @@ def test_rounding_excuses_only_a_result_that_it_moves_as_far():
     nearby = [np.float32([8, 8, 8, 8]), np.float32([4, 7, np.inf, 4])]
     assert is_within_rounding(got, want, nearby).tolist() == [True, False, False, False]
     assert not is_within_rounding(got, want, []).any()
+
+
+def test_fusing_excuses_only_the_true_result_near_the_largest_float():
+    want, wide = np.float32([np.inf] * 4 + [np.nan]), np.float64([3e38, 3e38, 1, 4e38, 3e38])
+    got = np.float32([3e38, 2e38, 1, 3.4e38, 3e38])
+    assert is_saved_by_fusing(got, want, wide, 2e-4).tolist() == [True, False, False, False, False]
 
 
 def test_moved_zeros_keep_their_signs():
