@@ -67,6 +67,7 @@ def _regroup_only_batch(loop: Op, rw: Rewriter, exact: bool) -> None:
     ]
     layout, sources = layout_of(cuts, 1, rw)
     require(len(layout.rows) < layout.extent, "its only batch is the whole array")
+    require(layout.steps == 1, "its only batch straddles blocks that are longer than it")
     batch = require(
         find_remainder(loop.block, layout, sources), "it combines the rows of its batch"
     )
