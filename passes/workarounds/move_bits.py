@@ -108,7 +108,8 @@ def _replicated_as_bits(builder: Builder, x: Value, sharding: Sharding, axes: Ax
     def replicate(bits: Value) -> Value:
         return builder.constrain(builder.constrain(bits, sharding), sharding.without(axes))
 
-    return on_bits(builder, x, replicate)
+    # Propagation would otherwise give a thin axis back to the floats.
+    return builder.constrain(on_bits(builder, x, replicate), sharding.without(axes))
 
 
 def _moved_as_bits(builder: Builder, op: Op) -> Value:

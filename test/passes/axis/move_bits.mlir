@@ -5,7 +5,8 @@
 // CHECK: %[[SPLIT:.*]] = sdy.sharding_constraint %[[BITS]] <@mesh, [{"x"}, {"y"}]>
 // CHECK: %[[WHOLE:.*]] = sdy.sharding_constraint %[[SPLIT]] <@mesh, [{"x"}, {}]>
 // CHECK: %[[FLOATS:.*]] = stablehlo.bitcast_convert %[[WHOLE]]
-// CHECK: stablehlo.broadcast_in_dim %[[FLOATS]]
+// CHECK: %[[PINNED:.*]] = sdy.sharding_constraint %[[FLOATS]] <@mesh, [{"x"}, {}]>
+// CHECK: stablehlo.broadcast_in_dim %[[PINNED]]
 sdy.mesh @mesh = <["x"=2, "y"=4]>
 func.func @one_column(
     %a: tensor<4x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {"y"}]>}) -> tensor<4x8xf32> {
