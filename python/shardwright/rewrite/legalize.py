@@ -27,6 +27,7 @@ from shardwright.ir.sharding import (
     signature_sharding,
 )
 from shardwright.ir.types import rank, shape
+from shardwright.rewrite.all_to_all_parts import share_kernels_of_parts
 from shardwright.rewrite.driver import apply_patterns
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.rewriter import is_dead
@@ -67,6 +68,8 @@ def legalize_for_xla(run: Run) -> None:
         run.changed()
     apply_patterns(run, [registry().patterns[SHIELD_BRANCHES]])  # a branch may now end in a pin
     _open_uneven_results(run)
+    if run.platform == "cpu":
+        share_kernels_of_parts(run, left_to_xla(run))
 
 
 def _open_uneven_results(run: Run) -> None:
