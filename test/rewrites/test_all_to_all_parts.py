@@ -11,6 +11,7 @@ from shardwright.ir.modules import module_text, parse_module
 from shardwright.rewrite.legalize import legalize_for_xla
 from shardwright.rewrite.run import Run
 from shardwright.xla.hlo import parse_hlo
+from shardwright.xla.profile import Profile
 from support.census import census
 from support.execute import Executable
 from support.programs import assert_same, mesh_of, sample
@@ -54,15 +55,17 @@ def test_the_values_and_the_traffic_stay(axes, split, join, dtype):
 
 @pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="it fuses across barriers")
 @pytest.mark.parametrize("split", [0, 1, 2])
-def test_the_kernels_of_the_parts_are_equal(split):
-    def kernels(text):
-        entry = parse_hlo(Executable(text, quick=True).as_text()).entry
-        (exchange,) = (each for each in entry.instructions if each.opcode == "all-to-all")
+def test_the_kernels_of_the_parts_are_equal_and_count_once(split):
+    def kernels(program):
+        (exchange,) = (each for each in program.entry.instructions if each.opcode == "all-to-all")
         bodies = (part.callees[0][1].instructions for part in exchange.operands)
         return {tuple((i.opcode, i.type, i.attributes) for i in body) for body in bodies}
 
     before = exchanging(jnp.zeros((16, 128, 16)), {"x": 8}, split, 1)
-    assert (len(kernels(before)), len(kernels(legalized(before)))) == (8, 1)
+    texts = before, legalized(before)
+    stock, ours = (parse_hlo(Executable(text, quick=True).as_text()) for text in texts)
+    assert (len(kernels(stock)), len(kernels(ours))) == (8, 1)
+    assert Profile(ours, [], 1).code < Profile(stock, [], 1).code
 
 
 @pytest.mark.parametrize(

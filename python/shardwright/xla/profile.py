@@ -50,10 +50,18 @@ class Profile:
         exchanges = find_exchanges(self.program)
         return Cost.of((self._transfer(each), each.repeats.count) for each in exchanges)
 
-    @property
+    @functools.cached_property
     def code(self) -> int:
-        """The number of instructions."""
-        return sum(len(computation.instructions) for computation in self.program.computations)
+        """The number of instructions. Equal kernels for the parts of an all-to-all count once."""
+        computations = self.program.computations
+        exchanges = (i for c in computations for i in c.instructions if i.opcode == "all-to-all")
+        cuts = (part for each in exchanges for part in each.operands if part.opcode == "fusion")
+        kernels = {kernel for cut in cuts for _, kernel in cut.callees}
+        distinct = {
+            tuple((i.opcode, i.type, i.attributes) for i in k.instructions) for k in kernels
+        }
+        others = (each.instructions for each in computations if each not in kernels)
+        return sum(map(len, (*distinct, *others)))
 
     @property
     def blocks(self) -> list[int]:
