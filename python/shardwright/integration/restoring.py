@@ -17,6 +17,8 @@ from shardwright.rewrite.audit import Audit
 from shardwright.rewrite.run import Run
 from shardwright.xla.hlo import Program, parse_hlo
 from shardwright.xla.miscompilations import NO_KERNEL, has_twin_names
+from shardwright.xla.profile import Profile
+from shardwright.xla.stand_ins import is_custom_partitioning
 from shardwright.xla.verdict import Decision, Verdict, decide, is_long
 
 
@@ -69,9 +71,20 @@ def better_executable(
     rewritten = (
         _without_twin_names(run, compile_, text) if audit.is_for_cpu else compile_(run.module)
     )
-    if verdict is Verdict.UNMEASURED:
+    is_misjudged = audit.is_for_cpu and _is_misjudged(run, decision, lambda: text(rewritten))
+    if verdict is Verdict.UNMEASURED or is_misjudged:
         return lighter_executable(rewritten, audit.original, lambda: compile_(audit.original))
     return rewritten, None
+
+
+def _is_misjudged(run: Run, decision: Decision, hlo: Callable[[], str]) -> bool:
+    """Whether a `custom_partitioning` call moves so much more than its stand-in that it matters."""
+    whole = decision.weighing
+    if whole is None or not any(map(is_custom_partitioning, walk(run.module.operation))):
+        return False
+    estimated = max(whole.ours.reported.bytes, whole.stock.reported.bytes)
+    real = shown_program(hlo())
+    return real is not None and Profile(real, (), 1).reported.bytes > estimated
 
 
 def _without_twin_names(
