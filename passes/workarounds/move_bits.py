@@ -105,11 +105,13 @@ def _adds_zeros(op: Op, shardings: Shardings) -> bool:
 
 
 def _replicated_as_bits(builder: Builder, x: Value, sharding: Sharding, axes: Axes) -> Value:
+    whole = sharding.without(axes)
+
     def replicate(bits: Value) -> Value:
-        return builder.constrain(builder.constrain(bits, sharding), sharding.without(axes))
+        return builder.constrain(builder.constrain(bits, sharding), whole)
 
     # Propagation would otherwise give a thin axis back to the floats.
-    return builder.constrain(on_bits(builder, x, replicate), sharding.without(axes))
+    return builder.constrain(on_bits(builder, x, replicate), whole)
 
 
 def _moved_as_bits(builder: Builder, op: Op) -> Value:

@@ -15,7 +15,6 @@ from collections.abc import Iterable
 
 from shardwright.ir.builder import Builder, i64
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.modules import attribute_names
 from shardwright.ir.ops import int_attr, producer
 from shardwright.ir.types import rank, shape, with_extent
 from shardwright.rewrite.run import Run
@@ -53,9 +52,8 @@ def _exchange_stacked(b: Builder, op: Op) -> Value:
         starts = [start if dim == split else 0 for dim in range(rank(x))]
         parts.append(b.reshape(b.dynamic_slice(x, starts, part), (1, *part)))
     stack = b.concatenate(parts, 0)
-    attributes = {name: op.attributes[name] for name in attribute_names(op.attributes)}
-    attributes |= {"split_dimension": i64(0), "concat_dimension": i64(0)}
-    received = b.create(op.name, [stack], [stack.type], attributes).result
+    exchange = b.clone_like(op, [stack], [shape(stack)])
+    exchange.attributes["split_dimension"] = exchange.attributes["concat_dimension"] = i64(0)
     order = list(range(1, rank(stack)))
     order.insert(join, 0)
-    return b.reshape(b.transpose(received, order), shape(op.result))
+    return b.reshape(b.transpose(exchange.result, order), shape(op.result))
