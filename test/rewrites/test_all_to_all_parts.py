@@ -53,7 +53,7 @@ def test_the_values_and_the_traffic_stay(axes, split, join, dtype):
     assert census(ours.as_text()) == census(stock.as_text())
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="it fuses across barriers")
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="two distinct kernels remain there")
 @pytest.mark.parametrize("split", [0, 1, 2])
 def test_the_kernels_of_the_parts_are_equal_and_count_once(split):
     def kernels(program):
