@@ -92,13 +92,41 @@ def test_signs_are_lost_only_from_argument_to_result(before, combiner, after, lo
 
 @pytest.mark.parametrize(
     ("read", "losing"),
-    [("divide(%x, %b)", {-1}), ("divide(%b, %x)", set()), ("atan2(%b, %x)", {-1})],
+    [
+        ("divide(%x, %b)", {-1}),
+        ("divide(%b, %x)", set()),
+        ("atan2(%b, %x)", {-1}),
+        ("power(%b, %x)", {-1}),
+        ("rsqrt(%b)", {-1}),
+    ],
 )
 def test_signs_are_lost_to_an_operand_whose_sign_decides_a_value(read, losing):
     body = f"""%a = f32[4] fusion(%mine, %x), kind=kLoop, calls=%mask
       %b = f32[4] all-reduce(%a), to_apply=%add
       %c = f32[4] {read}
       ROOT %d = f32[4] sine(%c)"""
+    assert results_losing_signs(program(body)) == losing
+
+
+@pytest.mark.parametrize(("cast", "losing"), [("bitcast-convert", {0}), ("convert", set())])
+def test_signs_are_lost_after_arithmetic_on_bits(cast, losing):
+    body = f"""%bits = s32[4] {cast}(%x)
+      %keys = s32[4] add(%bits, %bits)
+      %back = f32[4] {cast}(%keys)
+      %a = f32[4] fusion(%mine, %back), kind=kLoop, calls=%mask
+      ROOT %b = f32[4] all-reduce(%a), to_apply=%add"""
+    assert results_losing_signs(program(body)) == losing
+
+
+@pytest.mark.parametrize(("cast", "losing"), [("bitcast-convert", {0}), ("convert", set())])
+def test_signs_are_lost_to_a_choice_by_the_sign_bit(cast, losing):
+    body = f"""%a = f32[4] fusion(%mine, %x), kind=kLoop, calls=%mask
+      %b = f32[4] all-reduce(%a), to_apply=%add
+      %bits = s32[4] {cast}(%b)
+      %zeros = s32[4] constant({{0, 0, 0, 0}})
+      %negative = pred[4] compare(%bits, %zeros), direction=LT
+      %c = f32[4] sine(%x)
+      ROOT %d = f32[4] select(%negative, %c, %x)"""
     assert results_losing_signs(program(body)) == losing
 
 

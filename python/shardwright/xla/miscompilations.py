@@ -21,7 +21,7 @@ _MOVED_OPERANDS = {
     **dict.fromkeys(("clamp", "complex", "imag", "maximum", "minimum", "real"), slice(None)),
     "dynamic-update-slice": slice(2),
     "scatter": slice(0, 3, 2),
-    "select": slice(1, 3),
+    "select": slice(None),
 }
 """For each operation that only moves or chooses data, the operands that end up in its result."""
 _EXACT_IN_INT8 = {*_MOVED_OPERANDS, "constant", "parameter", "reduce", "reduce-window"} - {
@@ -96,7 +96,7 @@ def results_losing_signs(program: Program) -> set[int]:
 def _signed_operands(instruction: Instruction) -> Sequence[Instruction]:
     """`top_k` ranks 0.0 above -0.0. XLA may have made a sort of it, and then names the order."""
     opcode, operands = instruction.opcode, instruction.operands
-    if opcode in ("divide", "atan2"):
+    if opcode in ("atan2", "divide", "power", "rsqrt"):
         return operands[opcode == "divide" :]
     orders = (callee.name for _, callee in instruction.callees)
     ranks = opcode == "topk" or any(name.startswith("compare-greater-than") for name in orders)
@@ -116,7 +116,7 @@ def _holds_floats(origin: _Origin) -> bool:
 
 def _sources(origin: _Origin, callers: list[Instruction]) -> Iterator[_Origin]:
     instruction, part = origin
-    opcode, operands = instruction.opcode, instruction.operands
+    opcode, operands, is_float = instruction.opcode, instruction.operands, _holds_floats(origin)
     if opcode == "get-tuple-element":
         yield _Origin(operands[0], instruction.number("index"))
     elif opcode == "parameter":
@@ -133,7 +133,10 @@ def _sources(origin: _Origin, callers: list[Instruction]) -> Iterator[_Origin]:
             yield _Origin(each, part)
     elif opcode == "opt-barrier":
         yield _Origin(operands[0], part)
-    elif opcode in _MOVED_OPERANDS or _chooses(instruction):
+    elif opcode in ("compare", "convert") and is_float != _holds_floats(_Origin(operands[0])):
+        return  # both zeros count as the same number
+    elif opcode in _MOVED_OPERANDS or _chooses(instruction) or not is_float:
+        # Any integer may stem from a float's bits, as in `signbit` or the keys of a maximum.
         moved = operands[_MOVED_OPERANDS.get(opcode, slice(None))]
         yield from map(_Origin, moved if part is None else moved[part : part + 1])
 
