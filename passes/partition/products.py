@@ -32,17 +32,22 @@ def mend_product(op: Op, lowering: Lowering) -> None:
 
 
 def _would_transpose(op: Op, lowering: Lowering, side: int) -> bool:
-    """Whether XLA:CPU would copy a large operand, as it does the scores of a device's only head.
+    """Whether XLA:CPU would copy a large operand, as it does attention's scores, on this side only.
 
-    It wants the first operand summed over its last dimension, and the second over the one before.
+    It brings all but the plainest products into the form `[batch, m, k] @ [batch, k, n]`. Not
+    plain are a batch of one, and several dimensions for `k`, as with groups of query heads.
     """
     n, x, other = _numbers(op), op.operands[side], op.operands[1 - side]
     summed = (n.lhs_contracting_dimensions, n.rhs_contracting_dimensions)[side]
     batch = (n.lhs_batching_dimensions, n.rhs_batching_dimensions)[side]
     block = lowering.operands[side].sharding.local_shape(shape(x))
+    long = [dim for dim in range(rank(x)) if block[dim] > 1 and dim not in batch]
+    free = [dim for dim in long if dim not in summed]
+    ends_on_wrong_kind = 0 < len(free) < len(long) and (long[-1] in free) == (side == 0)
+    is_plain = rank(x) == len(batch) + 2 and not any(block[d] == 1 < shape(x)[d] for d in batch)
     return (
-        list(summed) == [rank(x) - 2 + side]
-        and any(block[dim] == 1 < shape(x)[dim] for dim in batch)
+        ends_on_wrong_kind
+        and not is_plain
         and size_in_bytes(x) >= _MUCH_LARGER * max(map(size_in_bytes, (other, op.result)))
         and not (has_attr(op, "algorithm") or lowering.transfers)
     )
@@ -63,7 +68,7 @@ def _swapped(builder: Builder, op: Op, lowering: Lowering) -> Value:
         attributes["precision_config"] = ir.ArrayAttr.get(
             list(op.attributes["precision_config"])[::-1]
         )
-    batch, middle = len(n.lhs_batching_dimensions), rank(lhs) - 1
+    batch, middle = len(n.lhs_batching_dimensions), rank(lhs) - len(n.lhs_contracting_dimensions)
     order = [*range(batch), *range(middle, rank(op.result)), *range(batch, middle)]
     type_ = tensor([shape(op.result)[dim] for dim in order], element_type(op.result))
     product = builder.hlo("dot_general", [rhs, lhs], type_, **attributes)

@@ -185,8 +185,24 @@ def test_few_modes_are_seen_through_the_mirroring_that_jax_adds_for_gpus():
     assert census(program.as_text()).kinds == {"all-reduce": 1}
 
 
-def test_the_scores_of_a_device_s_only_head_are_not_transposed():
-    q = sample((128, 8, 4))
-    outcome = check(gradient(attend), LINE, (q, ROWS), out=ROWS, tolerance=1e-4)
+def attend_in_groups(q, groups):
+    keys = q[:, : q.shape[1] // groups] if groups > 1 else q
+    return jax.nn.dot_product_attention(q, 2 * keys, keys + 1, is_causal=True)
+
+
+@pytest.mark.parametrize(
+    ("f", "heads"),
+    [
+        (attend, 8),
+        (lambda q: attend_in_groups(q, 1), 8),
+        (lambda q: attend_in_groups(q, 1), 16),
+        (lambda q: attend_in_groups(q, 2), 16),
+    ],
+)
+def test_the_scores_of_a_device_s_heads_are_not_transposed(f, heads):
+    q = sample((128, heads, 4))
+    outcome = check(gradient(f), LINE, (q, ROWS), out=ROWS, tolerance=1e-4)
     assert set(outcome.ours.kinds) == {"all-to-all"}
-    assert not re.findall(r"f32\[(?:1,)?128,128\]\S* transpose\(", outcome.compiled.as_text())
+    scores = r"f32\[[\d,]*128,[\d,]*128[\d,]*\]\S* transpose\(.*?dimensions=\{([\d,]+)\}"
+    orders = [found.split(",") for found in re.findall(scores, outcome.compiled.as_text())]
+    assert all(order[-1] == max(order) for order in orders)  # whole rows are cheap to move

@@ -55,6 +55,25 @@ def attention(w, x):
     return _tamed(w, mixed, x.shape[along] * max(x.shape))
 
 
+@family(1, "sums placing")
+def grouped_attention(w, x):
+    """The products of attention's backward pass, where query heads share keys."""
+    axes, steps = tuple(w.shuffled(w.mesh.axis_names)), w.mesh.size * w.pick(4, 8)
+    heads, groups = w.mesh.size * w.pick(1, 1, 2), w.pick(1, 1, 2)
+    q = f"constrain(jnp.resize({x}, {(steps, heads, groups, 2)}), P({axes}))"
+    k = f"constrain(jnp.resize({w.like(x.shape)}, {(steps, heads, 2)}), P({axes}))"
+    order = w.pick("ngts", "ntgs", "gnts", "nstg")
+    scores = f"jnp.where(jnp.tri({steps}, dtype=bool){_spread(order)}, s, jnp.zeros_like(s))"
+    product = w.pick(f"'{order},tngh->snh', {scores}, q", f"'{order},snh->tngh', {scores}, k")
+    both = f"lambda q, k: (lambda s: jnp.einsum({product}))(jnp.einsum('tngh,snh->{order}', q, k))"
+    return _tamed(w, f"constrain(({both})({q}, {k}), P({axes}))", 4 * steps)
+
+
+def _spread(order):
+    """The index that gives a matrix of `t` and `s` the other dimensions too."""
+    return f"[{', '.join(':' if letter in 'ts' else 'None' for letter in order)}]"
+
+
 @family(1, "sums")
 def dense_transforms(w, x):
     """A constant matrix along each of some dimensions, and maybe the way back."""
