@@ -54,7 +54,17 @@ def tree_scan(w, x):
     pair = [w.laid_out(each, shape, dim) for each in sources]
     if "sums" in w.traits and ">" not in combiner:
         return _with_gradient(w, f, *(_tamed(w, each) for each in pair))
+    if {"inexact", "exact"} <= w.traits:
+        pair = [_without_negative_zeros(w, each) for each in pair]
     return f"({f})({', '.join(pair)})"
+
+
+def _without_negative_zeros(w, text):
+    """JAX interleaves the halves of a scan by adding zeros, which XLA is free to leave out."""
+    part = "(lambda p: jnp.where(p == 0, jnp.zeros_like(p), p))"
+    if "real" in w.traits:
+        return f"{part}({text})"
+    return f"(lambda c: lax.complex({part}(c.real), {part}(c.imag)))({text})"
 
 
 @family(1, "placing sums")
