@@ -226,6 +226,24 @@ def test_a_window_skips_its_padding_where_a_pass_has_sharded_its_operand(how, pa
     check(fun, LINE, (x, ROWS), pipeline="sw-if-profitable(sw-inline,sw-loops)")
 
 
+@pytest.mark.parametrize(
+    ("how", "start"),
+    [
+        (lax.max, np.float32(99)),
+        (lax.min, np.float32(-np.inf)),
+        (lax.max, np.float32(np.nan)),
+        (lax.min, np.int32(-7)),
+        (lax.bitwise_or, np.bool_(True)),
+    ],
+)
+def test_an_initial_value_counts_where_each_device_holds_one_element(how, start):
+    def fun(x):
+        return lax.reduce(lax.map(lambda row: row[::-1], x), start, how, [0])
+
+    x = jax.device_put(np.zeros((8, 4), start.dtype), NamedSharding(LINE, ROWS))
+    assert_same(sw.jit(fun)(x), np.full(4, start))
+
+
 def test_the_initial_value_of_a_remainder_is_applied_once():
     def fun(x, start):
         rows = lax.map(lambda row: row * 2, x, batch_size=5)

@@ -85,8 +85,8 @@ def _compares_floats(op: Op, monoid: Monoid) -> bool:
 
 
 def _starts_from_something(op: Op, monoid: Monoid) -> bool:
-    is_counted = op.name == "stablehlo.reduce" and not monoid.is_idempotent
-    return is_counted and not monoid.is_identity(op.operands[1])
+    """Even a maximum may lose it, since XLA drops it on a device that holds one element."""
+    return op.name == "stablehlo.reduce" and not monoid.is_identity(op.operands[1])
 
 
 def needs_preparing(op: Op, monoid: Monoid) -> bool:
@@ -98,11 +98,11 @@ def prepare_for_splitting(builder: Builder, op: Op, monoid: Monoid) -> None:
     """Change one of `REDUCTIONS` in place so that XLA may partition what it combines."""
     element, uses, result = element_type(op.result), use_sites(op.result), op.result
     starts_from_something = _starts_from_something(op, monoid)
+    on_keys = _compares_floats(op, monoid)
     with builder.before(op):
         builder.move_after(op)
-        if _compares_floats(op, monoid):
+        if on_keys:
             _retype(builder, op, key_type(element), lambda x: to_key(builder, x, monoid == MAX))
-            result = from_key(builder, result, element, monoid == MAX)
         elif overflows_in_parts(op, monoid):
             widen(builder, op, accumulator(monoid, element))
         if starts_from_something:
@@ -110,6 +110,7 @@ def prepare_for_splitting(builder: Builder, op: Op, monoid: Monoid) -> None:
             result = monoid.combine(builder, initial, result)
             with builder.before(op):
                 op.operands[1] = monoid.constant(builder, element_type(result))
+        result = from_key(builder, result, element, monoid == MAX) if on_keys else result
         result = builder.convert(result, element)
     for user, index in uses:
         user.operands[index] = result
