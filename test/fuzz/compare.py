@@ -43,6 +43,13 @@ def keeps_a_given_nan(got, want, inputs):
     return (want != want) & np.isin(got.view(np.uint8), np.concatenate([[], *given]))
 
 
+def has_the_nan_of_a_move(got, want):
+    """A mask. Any move of XLA's gives a float8_e5m2 NaN these bits, even to pad uneven blocks."""
+    if got.dtype.name != "float8_e5m2":
+        return np.zeros(got.shape, bool)
+    return (want != want) & (got.view(np.uint8) == 0x7F)
+
+
 def are_complex_and_not_finite(got, want):
     """A mask. XLA's complex product with an infinity is NaN or not by its place in a row."""
     return ~is_finite(got) & ~is_finite(want) & (got.dtype.kind == "c")

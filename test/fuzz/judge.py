@@ -13,6 +13,7 @@ from fuzz.case import Case, precision_for
 from fuzz.compare import (
     Agreement,
     are_complex_and_not_finite,
+    has_the_nan_of_a_move,
     is_finite,
     is_saved_by_fusing,
     is_within_rounding,
@@ -239,8 +240,10 @@ class _Trial:
                         excused |= finite & is_finite(got)
                     if (both := wrong & excused).any():
                         self.shared.add(kind_of_miss(got[both], want[both]))
-                    if not (wrong := wrong & ~excused).any():
-                        continue
+                else:  # stock cannot show that it shares this fault
+                    excused = has_the_nan_of_a_move(got, want)
+                if not (wrong := wrong & ~excused).any():
+                    continue
                 # XLA miscompiles some programs even on one device, where it fuses operations.
                 # An excuse that cannot be had is none, so a failure from here on is a fault.
                 self.enter("a second reference")
