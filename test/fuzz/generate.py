@@ -64,8 +64,10 @@ def _writer(between, families, meshes):
         dtype = STORAGE_TYPES[between(0, len(STORAGE_TYPES) - 1)]
     arithmetic = between(0, 3) > 0 and dtype not in STORAGE_TYPES
     traits = _traits(dtype, arithmetic)
-    wanted = [f for f in FAMILIES if "finite" in f.needs and f.is_among(families)]
-    if {"sums", "inexact"} <= traits and (wanted or between(1, 12) == 12):
+    finite = [f for f in FAMILIES if "finite" in f.needs]
+    # Beside other families they get their usual share, or no sum of floats would meet a NaN.
+    are_alone = families and all(any(f.is_among([name]) for f in finite) for name in families)
+    if {"sums", "inexact"} <= traits and (are_alone or between(1, 12) == 12):
         traits = traits - {"kinks"} | {"finite"}  # without kinks, no constant is NaN or infinite
         families = families or ("bands",)
     return Writer(between, mesh_of(**axes), dtype, traits, [], families)

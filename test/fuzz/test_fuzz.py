@@ -137,3 +137,14 @@ def test_a_record_gives_a_later_run_its_verdicts(tmp_path):
     assert summary(later, []) == summary(first, [])
     assert "`reroll_map`" in summary(later, []).partition("never fired")[2]
     assert "| Seed 0 | 1 |\n| Seed 1 | 1 |" in summary(later, [])
+
+
+def test_families_for_finite_data_leave_the_others_their_share():
+    def pipelines(*families):
+        cases = [Case(seeded_source(seed, families)).settings for seed in range(24)]
+        floats = [each for each in cases if each["ARITHMETIC"] and each["DTYPE"] == "float32"]
+        return [each["PIPELINE"] for each in floats]
+
+    assert set(pipelines("bands")) == {"finite"}
+    mixed = pipelines("bands", "computation")
+    assert 2 * mixed.count("finite") < len(mixed)
