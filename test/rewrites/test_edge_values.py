@@ -321,3 +321,16 @@ def test_the_padding_of_top_k_never_wins(dtype):
     with np.errstate(invalid="ignore"):
         x = x.astype(jnp.dtype(dtype))
     check(lambda x: (lax.top_k(x[:, :125], 3), lax.top_k(x, 3)), LINE, (x, COLUMNS))
+
+
+@pytest.mark.parametrize("groups", [8, 16])
+def test_a_nan_weight_reaches_the_holes_of_a_transposed_convolution_with_groups(groups):
+    def spread(x, kernel):
+        layout = ("NWC", "WIO", "NWC")
+        return lax.conv_general_dilated(x, kernel, (1,), [(0, 0)], (2,), None, layout, groups)
+
+    kernel = np.ones((1, 2, 2 * groups), "float32")
+    kernel[0, 0, 3] = np.nan
+    arrays = np.ones((3, 3, 2 * groups), "float32"), kernel
+    got = sw.jit(spread)(*jax.device_put(arrays, NamedSharding(LINE, P(None, None, "d"))))
+    assert_same(got, jax.jit(spread)(*arrays))

@@ -93,7 +93,7 @@ def grouped_convolution_per_shard(op: Op, given: Given) -> Iterator[Lowering]:
 
     After: a convolution of the blocks, with the number of groups that a device holds
     """
-    lowering = _split_groups(op, given)
+    lowering = _keeping_nans(op, _split_groups(op, given))
     require(lowering.exact, "it would reorder a sum")
     yield lowering
 
@@ -108,7 +108,16 @@ def grouped_convolution_partial_sums(op: Op, given: Given) -> Iterator[Lowering]
 
     After: `all_reduce(convolution of the blocks)`
     """
-    yield _split_groups(op, given)
+    yield _keeping_nans(op, _split_groups(op, given))
+
+
+def _keeping_nans(op: Op, lowering: Lowering) -> Lowering:
+    """XLA:CPU multiplies the holes of a transposed convolution only if it has several groups."""
+    axes = lowering.results[0].dims[_numbers(op).output_feature_dimension]
+    has_one_group = int_attr(op, "feature_group_count") == shard_count(axes) > 1
+    if has_one_group and any(window.dilation > 1 for window in window_dims(op)):
+        require(_is_finite(op.operands[1]), "it is transposed, and a weight may not be finite")
+    return lowering
 
 
 def _numbers(op: Op) -> stablehlo.ConvDimensionNumbers:
