@@ -1,6 +1,7 @@
 """Deciding whether the pipeline did right by one case."""
 
 import functools
+import re
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -256,6 +257,8 @@ class _Trial:
                 overflows = self.case.tolerance and (wrong & ~is_finite(want)).any()
                 if overflows and (wide := self.case.run_widened(sample)):
                     wrong &= ~is_saved_by_fusing(got, want, wide[index], self.case.tolerance)
+                if wrong.any() and self._spreads_nans() and (wide := self.case.run_widened(sample)):
+                    wrong &= ~np.isnan(want) | misses(got, wide[index].astype(got.dtype))
                 if wrong.any():  # the slowest comes last
                     wrong &= misses(got, self.case.step_by_step(sample)[index])
                 if wrong.any():
@@ -265,6 +268,10 @@ class _Trial:
                         got[wrong], want[wrong]
                     ), f"{where}: {got[at]}, not {want[at]}"
         return None
+
+    def _spreads_nans(self):
+        """In a grouped kernel's gradient, XLA gives one group's NaN to all, except in float64."""
+        return bool(re.search(r"batch_group_count = (?!1 )", self.case.stock.as_text()))
 
     def _widened(self, sample):
         """The results in double precision, unless the type changes more than their rounding."""
