@@ -23,7 +23,7 @@ _MOVED_OPERANDS = {
     "scatter": slice(0, 3, 2),
     "select": slice(None),
 }
-"""For each operation that only moves or chooses data, the operands that end up in its result."""
+"""For each operation that only moves or chooses data, the operands that make up its result."""
 _EXACT_IN_INT8 = {*_MOVED_OPERANDS, "constant", "parameter", "reduce", "reduce-window"} - {
     "convert"
 }
