@@ -203,6 +203,8 @@ def test_the_scores_of_a_device_s_heads_are_not_transposed(f, heads):
     q = sample((128, heads, 4))
     outcome = check(gradient(f), LINE, (q, ROWS), out=ROWS, tolerance=1e-4)
     assert set(outcome.ours.kinds) == {"all-to-all"}
+    text = outcome.compiled.as_text()
+    assert not re.findall(r"f32\[(?:1,)?128,128\]\S* transpose\(", text)
     scores = r"f32\[[\d,]*128,[\d,]*128[\d,]*\]\S* transpose\(.*?dimensions=\{([\d,]+)\}"
-    orders = [found.split(",") for found in re.findall(scores, outcome.compiled.as_text())]
+    orders = [found.split(",") for found in re.findall(scores, text)]
     assert all(order[-1] == max(order) for order in orders)  # whole rows are cheap to move
