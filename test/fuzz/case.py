@@ -197,10 +197,21 @@ class Case:
         narrow = self.settings["DTYPE"]
         if (wide := _WIDER.get(narrow)) is None:
             return []
-        case = Case(self.source.replace(narrow, wide))
         inputs = [x.astype(wide) if x.dtype == narrow else x for x in self.samples[sample]]
         with precision_for(wide):
-            return list(map(np.asarray, case.lower(jax.jit, sharded=False).compile()(*inputs)))
+            return list(map(np.asarray, self._widened(*inputs)))
+
+    @functools.cached_property
+    def _widened(self):
+        narrow = self.settings["DTYPE"]
+        case = Case(self.source.replace(narrow, _WIDER[narrow]))
+        return case.lower(jax.jit, sharded=False).compile()
+
+    def given(self, sample):
+        """The inputs, and the NaN that the program spells out, if it does."""
+        dtype, inputs = self.settings["DTYPE"], self.samples[sample]
+        is_spelled = "np.nan" in self.source and jnp.issubdtype(dtype, jnp.floating)
+        return [*inputs, np.array([np.nan], dtype)] if is_spelled else inputs
 
     @property
     def stock_jit(self):

@@ -230,7 +230,7 @@ class _Trial:
         strict = replace(self.agreement, tolerance=self.agreement.tolerance / 4, reorders=False)
         for sample, arrays in results.items():
             for index, (got, want) in enumerate(zip(arrays, self.want[sample], strict=True)):
-                wrong = misses(got, want) & ~keeps_a_given_nan(got, want, self.case.samples[sample])
+                wrong = misses(got, want) & ~keeps_a_given_nan(got, want, self.case.given(sample))
                 if "infinite" in sample and self.case.tolerance:
                     wrong &= ~are_complex_and_not_finite(got, want)
                 if not wrong.any():
