@@ -84,6 +84,14 @@ def judge(source, pipeline=None, announce=lambda stage: None):
         return failure_in(stages[-1], traceback.format_exc(limit=-3))
 
 
+def run_stock(source, pipeline=None, announce=None):
+    """Like `judge`, but it only compiles and runs the original."""
+    case = Case(source)
+    with precision_for(case.settings["DTYPE"]):
+        case.run(case.stock.compile())
+    return Judgement("unchanged")
+
+
 @dataclass
 class _Trial:
     """It counts bytes itself, and trusts no audit. It compiles only what the verdict needs."""

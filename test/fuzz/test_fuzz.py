@@ -9,11 +9,22 @@ import pytest
 
 from fuzz.case import DEVICES, Case
 from fuzz.generate import seeded_source
-from fuzz.judge import AVOIDED, COSTS_MORE, DEEP_HALO, RESCUED, RESTORED, Judgement, judge
+from fuzz.judge import (
+    AVOIDED,
+    BASELINE,
+    COSTS_MORE,
+    DEEP_HALO,
+    RESCUED,
+    RESTORED,
+    Judgement,
+    failure_in,
+    judge,
+    run_stock,
+)
 from fuzz.record import Record
 from fuzz.shrink import shrink
 from fuzz.summary import summary
-from fuzz.worker import Worker
+from fuzz.worker import NO_ANSWER, Worker
 from shardwright.ir.builder import Builder
 from shardwright.spmd import collectives
 
@@ -125,6 +136,21 @@ def test_the_worker_outlives_a_crash():
     with contextlib.closing(Worker()) as worker:
         assert "ended with code 7" in worker(program + "import os; os._exit(7)").detail
         assert worker(program).outcome == "rewritten"
+        assert worker.ask(run_stock, program).outcome == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("stock", "outcome"),
+    [
+        (failure_in(BASELINE, NO_ANSWER), BASELINE),
+        (failure_in(BASELINE, "the process ended with code -6"), "failure in XLA"),
+        (Judgement("unchanged"), "failure in XLA"),
+    ],
+)
+def test_a_stall_is_excused_only_if_stock_stalls_too(monkeypatch, stock, outcome):
+    answers = {judge: failure_in("XLA", NO_ANSWER), run_stock: stock}
+    monkeypatch.setattr(Worker, "ask", lambda self, work, source: answers[work])
+    assert Worker()("").outcome == outcome
 
 
 def test_a_record_gives_a_later_run_its_verdicts(tmp_path):

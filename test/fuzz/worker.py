@@ -9,9 +9,10 @@ import jax
 
 import shardwright as sw
 from fuzz.case import DEVICES
-from fuzz.judge import BASELINE, Judgement, failure_in, judge
+from fuzz.judge import BASELINE, Judgement, failure_in, judge, run_stock
 
 _PATIENCE_SECONDS = 180
+NO_ANSWER = f"no answer in {_PATIENCE_SECONDS} s"
 _CASES_PER_PROCESS = 400
 """JAX's caches and XLA's compiled code only grow."""
 
@@ -21,23 +22,33 @@ def use_virtual_devices(count):
     jax.config.update("jax_num_cpu_devices", count)
 
 
-def _serve(connection, pipeline, devices, judge):
+def _serve(connection, pipeline, devices):
     use_virtual_devices(devices)
     sw.set_strict()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     gc.freeze()
     gc.set_threshold(100_000)  # collecting JAX's caches finds little
     while True:
-        connection.send(judge(connection.recv(), pipeline, announce=connection.send))
+        work, source = connection.recv()
+        connection.send(work(source, pipeline, announce=connection.send))
 
 
 class Worker:
     """Call it like `judge`. A crash or a hang is a verdict, and a new process takes over."""
 
     def __init__(self, pipeline=None, devices=DEVICES, judge=judge):
-        self._settings, self.process, self.served = (pipeline, devices, judge), None, 0
+        self._settings, self._judge = (pipeline, devices), judge
+        self.process, self.served = None, 0
 
     def __call__(self, source):
+        verdict = self.ask(self._judge, source)
+        # Stock runs only if needed, so nothing has yet shown that it is any quicker.
+        if verdict == failure_in("XLA", NO_ANSWER):
+            stock = self.ask(run_stock, source)
+            return stock if stock.detail == NO_ANSWER else verdict
+        return verdict
+
+    def ask(self, work, source):
         if self.process is None:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"  # XLA warns of each slow reshard
             context = multiprocessing.get_context("forkserver")
@@ -47,9 +58,9 @@ class Worker:
             self.process = context.Process(target=_serve, args=arguments, daemon=True)
             self.process.start()
             theirs.close()
-        self.connection.send(source)
+        self.connection.send((work, source))
         self.served += 1
-        heard, detail = BASELINE, f"no answer in {_PATIENCE_SECONDS} s"
+        heard, detail = BASELINE, NO_ANSWER
         try:
             while self.connection.poll(_PATIENCE_SECONDS):
                 if isinstance(heard := self.connection.recv(), Judgement):
