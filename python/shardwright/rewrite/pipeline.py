@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -101,7 +102,7 @@ def _run_stages(
         else:
             with instrument(stage.name, run) if instrument else contextlib.nullcontext():
                 _run_pass(run, stage)
-            if stage.name == INLINE and run.provenance and run.provenance.inlined is None:
+            if _is_inlining(stage) and run.provenance and run.provenance.inlined is None:
                 run.provenance.inlined = clone_module(run.module)
 
 
@@ -117,8 +118,11 @@ def _run_if_profitable(run: Run, guard: IfProfitable, instrument: Instrument | N
         return
     original, gains, revision = clone_module(run.module), run.gains, run.revision
     erase_dead_operations(run)
+    # The notes foresee XLA's shardings, which it chooses only once calls are inlined.
+    inlining = list(itertools.takewhile(_is_inlining, guard.stages))
+    _run_stages(run, inlining, instrument)
     noted = note_split_reductions(run)
-    _run_stages(run, guard.stages, instrument)
+    _run_stages(run, guard.stages[len(inlining) :], instrument)
     if run.gains > gains:
         prepare_for_xla(run)
     elif run.revision != revision:
@@ -127,6 +131,10 @@ def _run_if_profitable(run: Run, guard: IfProfitable, instrument: Instrument | N
         run.refuse(IF_PROFITABLE, run.module.operation, "no rewrite reduced communication")
     if noted:
         forget_notes(run)
+
+
+def _is_inlining(stage: Stage | IfProfitable) -> bool:
+    return isinstance(stage, Stage) and stage.name == INLINE
 
 
 def _run_pass(run: Run, stage: Stage) -> None:
