@@ -143,11 +143,11 @@ def test_the_worker_outlives_a_crash():
     ("stock", "outcome"),
     [
         (failure_in(BASELINE, NO_ANSWER), BASELINE),
-        (failure_in(BASELINE, "the process ended with code -6"), "failure in XLA"),
+        (failure_in(BASELINE, "the process ended with code -6"), BASELINE),
         (Judgement("unchanged"), "failure in XLA"),
     ],
 )
-def test_a_stall_is_excused_only_if_stock_stalls_too(monkeypatch, stock, outcome):
+def test_a_stall_is_excused_only_if_stock_gives_no_answer_either(monkeypatch, stock, outcome):
     answers = {judge: failure_in("XLA", NO_ANSWER), run_stock: stock}
     monkeypatch.setattr(Worker, "ask", lambda self, work, source: answers[work])
     assert Worker()("").outcome == outcome

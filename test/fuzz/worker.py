@@ -42,10 +42,10 @@ class Worker:
 
     def __call__(self, source):
         verdict = self.ask(self._judge, source)
-        # Stock runs only if needed, so nothing has yet shown that it is any quicker.
+        # Stock runs only if needed, so nothing has yet shown that it gives an answer.
         if verdict == failure_in("XLA", NO_ANSWER):
             stock = self.ask(run_stock, source)
-            return stock if stock.detail == NO_ANSWER else verdict
+            return stock if stock.outcome == BASELINE else verdict
         return verdict
 
     def ask(self, work, source):
