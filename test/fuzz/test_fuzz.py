@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +10,11 @@ import pytest
 
 from fuzz.case import DEVICES, Case
 from fuzz.generate import seeded_source
-from fuzz.judge import (
-    AVOIDED,
-    BASELINE,
-    COSTS_MORE,
-    DEEP_HALO,
-    RESCUED,
-    RESTORED,
-    Judgement,
-    failure_in,
-    judge,
-    run_stock,
-)
+from fuzz.judge import AVOIDED, BASELINE, COSTS_MORE, DEEP_HALO, RESCUED, RESTORED, Judgement, judge
 from fuzz.record import Record
 from fuzz.shrink import shrink
 from fuzz.summary import summary
-from fuzz.worker import NO_ANSWER, Worker
+from fuzz.worker import Worker
 from shardwright.ir.builder import Builder
 from shardwright.spmd import collectives
 
@@ -136,21 +126,21 @@ def test_the_worker_outlives_a_crash():
     with contextlib.closing(Worker()) as worker:
         assert "ended with code 7" in worker(program + "import os; os._exit(7)").detail
         assert worker(program).outcome == "rewritten"
-        assert worker.ask(run_stock, program).outcome == "unchanged"
+
+
+def crash_in_xla(source, pipeline, announce):
+    announce("XLA")
+    os._exit(7)
 
 
 @pytest.mark.parametrize(
     ("stock", "outcome"),
-    [
-        (failure_in(BASELINE, NO_ANSWER), BASELINE),
-        (failure_in(BASELINE, "the process ended with code -6"), BASELINE),
-        (Judgement("unchanged"), "failure in XLA"),
-    ],
+    [("(a,)", "failure in XLA"), ("1 / 0", "failure in XLA"), ("os._exit(7)", BASELINE)],
 )
-def test_a_stall_is_excused_only_if_stock_gives_no_answer_either(monkeypatch, stock, outcome):
-    answers = {judge: failure_in("XLA", NO_ANSWER), run_stock: stock}
-    monkeypatch.setattr(Worker, "ask", lambda self, work, source: answers[work])
-    assert Worker()("").outcome == outcome
+def test_a_crash_is_excused_only_if_stock_ends_the_process_too(stock, outcome):
+    with contextlib.closing(Worker(judge=crash_in_xla)) as worker:
+        program = f"{HEADER}import os\ndef program(a):\n    return {stock}\n"
+        assert worker(program).outcome == outcome
 
 
 def test_a_record_gives_a_later_run_its_verdicts(tmp_path):

@@ -12,7 +12,6 @@ from fuzz.case import DEVICES
 from fuzz.judge import BASELINE, Judgement, failure_in, judge, run_stock
 
 _PATIENCE_SECONDS = 180
-NO_ANSWER = f"no answer in {_PATIENCE_SECONDS} s"
 _CASES_PER_PROCESS = 400
 """JAX's caches and XLA's compiled code only grow."""
 
@@ -41,14 +40,14 @@ class Worker:
         self.process, self.served = None, 0
 
     def __call__(self, source):
-        verdict = self.ask(self._judge, source)
-        # Stock runs only if needed, so nothing has yet shown that it gives an answer.
-        if verdict == failure_in("XLA", NO_ANSWER):
-            stock = self.ask(run_stock, source)
+        verdict = self._ask(self._judge, source)
+        # Stock runs only if needed, so nothing has yet shown that it neither stalls nor aborts.
+        if verdict.outcome == "failure in XLA":
+            stock = self._ask(run_stock, source)
             return stock if stock.outcome == BASELINE else verdict
         return verdict
 
-    def ask(self, work, source):
+    def _ask(self, work, source):
         if self.process is None:
             os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"  # XLA warns of each slow reshard
             context = multiprocessing.get_context("forkserver")
@@ -60,7 +59,7 @@ class Worker:
             theirs.close()
         self.connection.send((work, source))
         self.served += 1
-        heard, detail = BASELINE, NO_ANSWER
+        heard, detail = BASELINE, f"no answer in {_PATIENCE_SECONDS} s"
         try:
             while self.connection.poll(_PATIENCE_SECONDS):
                 if isinstance(heard := self.connection.recv(), Judgement):
