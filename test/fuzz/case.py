@@ -199,10 +199,10 @@ class Case:
             return []
         inputs = [x.astype(wide) if x.dtype == narrow else x for x in self.samples[sample]]
         with precision_for(wide):
-            return list(map(np.asarray, self._widened(*inputs)))
+            return list(map(np.asarray, self._wide_executable(*inputs)))
 
     @functools.cached_property
-    def _widened(self):
+    def _wide_executable(self):
         narrow = self.settings["DTYPE"]
         case = Case(self.source.replace(narrow, _WIDER[narrow]))
         return case.lower(jax.jit, sharded=False).compile()
