@@ -1,5 +1,6 @@
 """Which operations can join a region, and why the others cannot."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from shardwright.ir.ops import (
 )
 from shardwright.ir.sharding import Sharding, replicated
 from shardwright.ir.types import element_type, is_static_tensor, rank, shape
+from shardwright.memo import Memo
 from shardwright.ops.choices import (
     Pricer,
     all_lowerings,
@@ -81,13 +83,10 @@ class Legality:
         self._shardings = shardings
         self._obstacle = obstacle
         self._fit_types: dict[ir.Type, bool] = {}
-        self._replicated: dict[int, Sharding] = {}
+        self._replicated = Memo(functools.partial(replicated, target.mesh))
 
     def sharding(self, value: Value) -> Sharding:
-        if (found := self._shardings.get(value)) is not None:
-            return found
-        count = rank(value)
-        return self._replicated.setdefault(count, replicated(self.target.mesh, count))
+        return self._shardings.get(value) or self._replicated[rank(value)]
 
     def is_split(self, value: Value) -> bool:
         sharding = self._shardings.get(value)

@@ -17,7 +17,8 @@ from shardwright.ops.dot import Dot
 from shardwright.passes.partition.exchanging import Exchanges
 from shardwright.passes.partition.products import mend_product, scatters
 from shardwright.passes.partition.search.constants import REDUCE, free_shardings
-from shardwright.passes.partition.search.ledger import Choice, on_the_wire
+from shardwright.passes.partition.search.ledger import Choice
+from shardwright.passes.partition.search.offers import on_the_wire
 from shardwright.passes.partition.search.sites import Site, is_pinned
 from shardwright.passes.partition.sharding_search import ShardingSearch
 from shardwright.rewrite.shielding import shield_from_folds

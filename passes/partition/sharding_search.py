@@ -20,7 +20,8 @@ from shardwright.ops.choices import Reshard, must_move
 from shardwright.passes.partition.legality import Legality, Role
 from shardwright.passes.partition.search.constants import common_sharding, free_shardings, nameable
 from shardwright.passes.partition.search.extent import cheapest_extent, decider, owner
-from shardwright.passes.partition.search.ledger import Ledger, Offer, State
+from shardwright.passes.partition.search.ledger import Ledger, State
+from shardwright.passes.partition.search.offers import Offer
 from shardwright.passes.partition.search.proposals import spread, wishes
 from shardwright.passes.partition.search.sites import Output, Site, Sites
 from shardwright.spmd.lowering import Lowering
@@ -135,8 +136,8 @@ class ShardingSearch(Assignment):
                 if (key := frozenset(changes.items())) not in tried:
                     tried.add(key)
                     trials += self._runs(changes)
-        for offer in ledger.offers(site):
-            for moved in ledger.choice(site, offer).incoming:
+        for option in ledger.options(site):
+            for moved in option.incoming:
                 readers = self.sites.readers[self.sites.name(moved.value)]
                 if moved not in tried and not ledger.reshards[moved] and len(readers) > 1:
                     tried.add(moved)
@@ -152,7 +153,7 @@ class ShardingSearch(Assignment):
         """The cheapest part of a spread, and all of it, each with the total that it leaves."""
         ledger, sites = self.ledger, self.sites
         changes = {name: new for name, new in reached.items() if name in sites.movable}
-        shared = {Reshard(name, ledger.sharding(name), new) for name, new in reached.items()}
+        shared = {Reshard(name, ledger.shardings[name], new) for name, new in reached.items()}
         affected = sites.around(changes)
         if not affected:
             return []

@@ -42,13 +42,12 @@ def cheapest_extent(ledger: Ledger, old: State, new: State) -> set[Hashable]:
     for need in dict.fromkeys([*before, *after]):
         (value, want), name = need, ledger.sites.name(need[0])
         maker = owner(ledger, name) if name in new.shardings else _OLD
-        have = ledger.sharding(name)
-        stays = ledger.price(value, have, want)
-        moves = ledger.price(value, new.shardings.get(name, have), want)
+        have, prices = ledger.shardings[name], ledger.prices[value]
+        stays, moves = prices[have, want], prices[new.shardings.get(name, have), want]
         if not (stays or moves):
             continue
         moved = Reshard(value, have, want)
-        is_read_outside = ledger.reshards[moved] > inside[moved]
+        is_read_outside = ledger.reshards.get(moved, 0) > inside.get(moved, 0)
         if is_read_outside or not before[need].keys().isdisjoint(after[need]):
             cut.charge(maker, stays, moves)
             continue
@@ -83,7 +82,7 @@ class _Cut:
 
 
 def _own_price(ledger: Ledger, choice: Choice) -> int:
-    return choice.offer.price + sum(ledger.price(*moved) for moved in choice.outgoing)
+    return choice.offer.price + sum(map(ledger.price, choice.outgoing))
 
 
 def _readers(sites: Iterable[Site], choices: Mapping[Site, Choice]) -> _Readers:

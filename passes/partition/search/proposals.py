@@ -1,8 +1,9 @@
 """Layouts worth trying, and all the values that can take each."""
 
+import functools
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from shardwright.ir.mlir import Value
 from shardwright.ir.sharding import Axes, Sharding, overlap
@@ -24,13 +25,13 @@ def wishes(ledger: Ledger, site: Site) -> Iterator[Wish]:
             site.op, factors, ledger.sharding, sites.is_free, sums
         ):
             yield sites.name(value), sharding
-    for offer in ledger.offers(site):
-        yield from ((sites.name(x), want) for x, want in ledger.choice(site, offer).needs)
+    for offer, needs, _, _ in ledger.options(site):
+        yield from ((sites.name(x), want) for x, want in needs)
         if offer.lowering is not None and site.op is not None:
             yield from zip(site.op.results, offer.lowering.results, strict=True)
     for place, name in enumerate(site.names) if ledger.choices[site].reshards else ():
         if not sites.is_free(name):
-            yield from _passed_on(ledger, site, site.links, place, ledger.sharding(name))
+            yield from _passed_on(ledger, site, place, ledger.shardings[name])
 
 
 def spread(ledger: Ledger, start: Value, wished: Sharding) -> dict[Value, Sharding]:
@@ -45,28 +46,36 @@ def spread(ledger: Ledger, start: Value, wished: Sharding) -> dict[Value, Shardi
     pending = deque([(start, wished)])
     while pending:
         name, sharding = pending.popleft()
-        if name in reached or sites.is_free(name) or sharding == ledger.sharding(name):
+        if name in reached or sites.is_free(name) or sharding is ledger.shardings[name]:
             continue
-        if block_bytes(name, sharding) >= 2 * max(room, block_bytes(name, sites.hint(name))):
+        size = block_bytes(name, sharding)
+        if size >= 2 * room and size >= 2 * block_bytes(name, sites.hint(name)):
             continue
         reached[name] = sharding
         for site in sites.readers[name]:
-            for place in (k for k, other in enumerate(site.names) if other == name):
-                pending += _passed_on(ledger, site, site.links, place, sharding)
+            for place, other in enumerate(site.names):
+                if other == name:
+                    pending += _passed_on(ledger, site, place, sharding)
     return reached
 
 
-def _passed_on(
-    ledger: Ledger, site: Site, links: Sequence[Link], place: int, sharding: Sharding
-) -> Iterator[Wish]:
+def _passed_on(ledger: Ledger, site: Site, place: int, sharding: Sharding) -> list[Wish]:
     """The shardings of the other values of `site`, if the one at `place` has `sharding`."""
+    lying = tuple(map(ledger.shardings.__getitem__, site.names))
+    return [(site.names[k], new) for k, new in _followers(site.links, lying, place, sharding)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _followers(
+    links: tuple[Link, ...], lying: tuple[Sharding, ...], place: int, sharding: Sharding
+) -> list[tuple[int, Sharding]]:
     found = [(link, sharding.dims[d]) for link in links if (d := link[place]) is not None]
     if sum(len(axes) for _, axes in found) < len(sharding.axes):
-        return
-    taken = tuple(itertools.chain(*(axes for _, axes in found)))
-    for other, name in enumerate(site.names):
+        return []
+    taken, followers = tuple(itertools.chain(*(axes for _, axes in found))), []
+    for other, have in enumerate(lying):
         changes: dict[int, Axes] = {d: a for link, a in found if (d := link[other]) is not None}
         if other != place and changes:
-            have = ledger.sharding(name)
             kept = have.with_dims(() if overlap(axes, taken) else axes for axes in have.dims)
-            yield name, kept.with_axes(changes)
+            followers.append((other, kept.with_axes(changes)))
+    return followers

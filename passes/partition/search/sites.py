@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shardwright.ir.entry import is_hoisted_constant
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import CONSTRAINTS, blocks_of, body, terminator
+from shardwright.ir.sharding import Sharding
 from shardwright.ir.types import rank
 from shardwright.ops.factors import PARALLEL, is_mapped
 from shardwright.ops.rule import OpRule
@@ -29,7 +30,7 @@ class Site:
 
     values: Sequence[Value]
     """The operands, and then the results."""
-    links: Sequence[Link] = ()
+    links: tuple[Link, ...] = ()
     op: Op | None = None
     rule: OpRule | None = None
     output: Output | None = None
@@ -39,6 +40,10 @@ class Site:
     """Its place in the program."""
     names: Sequence[Value] = ()
     """The `Sites.name` of each value."""
+    hints: Sequence[Sharding] = ()
+    """Shardy's sharding of each name."""
+    free: Sequence[int] = ()
+    """The places of the free values."""
     watched: dict[Value, None] = field(default_factory=dict)
     """The names on whose shardings its lowerings depend. A lowering may look past an operand."""
 
@@ -61,7 +66,7 @@ class Sites:
         """For a free value, the longest chain of arithmetic that leads to it."""
         self._control_flow: set[Op] = set()
         self._before_loop: dict[Value, Value] = {}
-        self._carried_as: dict[Value, Value] = {}
+        self._names: dict[Value, Value] = {}
         self._free: dict[Value, bool] = {}
         self._add_all(roles)
         for output in outputs:
@@ -73,8 +78,7 @@ class Sites:
 
     def name(self, value: Value) -> Value:
         """One value for all that share a sharding because a loop carries them."""
-        value = self._before_loop.get(value, value)
-        return self._carried_as.get(value, value)
+        return self._names.get(value, value)
 
     def is_free(self, value: Value) -> bool:
         """Whether each device can make any part of it alone, as of a constant."""
@@ -108,9 +112,8 @@ class Sites:
                 for result in op.results:
                     self.steps[result] = steps + (not role.rule.rearranges)
                 continue
-            links = [
-                f.dims for f in role.rule.factors(op) if f.kind is PARALLEL or is_mapped(op, f)
-            ]
+            factors = role.rule.factors(op)
+            links = tuple(f.dims for f in factors if f.kind is PARALLEL or is_mapped(op, f))
             site = Site(values=[*op.operands, *op.results], links=links, op=op, rule=role.rule)
             self.of_op[op] = self._add(site)
             self.makers.update(dict.fromkeys(op.results, site))
@@ -125,14 +128,15 @@ class Sites:
             if slot in unchanged:
                 outer = self.outer(op.operands[slot])
                 self._before_loop.update(dict.fromkeys([*arguments, result], outer))
+                self._names.update(dict.fromkeys([*arguments, result], self.name(outer)))
                 continue
-            self._carried_as.update(dict.fromkeys(arguments, result))
+            self._names.update(dict.fromkeys(arguments, result))
             self._free[result] = False
             if not is_pinned(op):
                 self.movable.add(result)
         self._add_all(role.inner)
         for giver, slot in handover_places(op):
-            links = [(dim, dim) for dim in range(rank(op.results[slot]))]
+            links = tuple((dim, dim) for dim in range(rank(op.results[slot])))
             values = [giver.operands[slot], op.results[slot]]
             self._add(Site(values=values, links=links, place=(giver, slot)))
         decider = terminator(body(op)).operands[0] if is_loop else op.operands[0]
@@ -142,6 +146,8 @@ class Sites:
         site.number = len(self.all)
         self.all.append(site)
         site.names = list(map(self.name, site.values))
+        site.hints = list(map(self.hint, site.names))
+        site.free = [place for place, name in enumerate(site.names) if self.is_free(name)]
         for name in site.names:
             self.watch(site, name)
         return site

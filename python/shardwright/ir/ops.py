@@ -1,7 +1,7 @@
 """Reading operations: producers, users, attributes, nested operations and effects."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -136,6 +136,12 @@ def _is_pure_itself(op: Op) -> bool:
         return not bool_attr(op, "has_side_effect")
     dialect = name.partition(".")[0]
     return dialect in ("stablehlo", "chlo", "sdy", "enzymexla") and name not in _EFFECTFUL
+
+
+def form(op: Op) -> Hashable:
+    """What `op` shares with its copies on other operands of the same types, regions aside."""
+    operands = tuple(operand.type for operand in op.operands)
+    return op.name, operands, *op.results.types, *op.attributes.items()
 
 
 def has_attr(op: Op, name: str) -> bool:

@@ -32,6 +32,8 @@ _MOST_STRIDED = 1 << 14
 
 @rule(_CONCATENATE)
 class Concatenate(Movement):
+    is_self_contained = False
+
     def moved_dims(self, op: Op) -> Iterable[int]:
         return [int_attr(op, "dimension")]
 

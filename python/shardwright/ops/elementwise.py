@@ -22,6 +22,7 @@ class Elementwise(OpRule):
     """Most operations are of this kind, so it spells out what the defaults would derive."""
 
     may_beat_xla = False
+    is_self_contained = True
 
     def factors(self, op: Op) -> Factors:
         return same_dims(op)

@@ -19,7 +19,7 @@ from shardwright.spmd.monoid import Monoid
 
 
 class Movement(OpRule):
-    rearranges = True
+    rearranges = is_self_contained = True
 
     def array(self, op: Op) -> Array:
         raise NotImplementedError

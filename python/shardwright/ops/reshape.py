@@ -21,6 +21,7 @@ from shardwright.spmd.monoid import Monoid
 @rule("stablehlo.reshape")
 class Reshape(OpRule):
     may_beat_xla = False
+    is_self_contained = True
 
     def factors(self, op: Op) -> Factors:
         """Two dimensions with equally many elements ahead of them share their major part.

@@ -45,6 +45,8 @@ class OpRule:
     """False if XLA partitions it as well as we do, so that it is no reason to look for regions."""
     xla_moves_constants = False
     """Whether XLA reshards even an operand that each device could make, such as an iota."""
+    is_self_contained = False
+    """Whether its lowerings follow from the operation's `form` and shardings, not from others."""
     seeks_layout = False
     """Whether it takes whole lines or matrices, so that `sw-layouts` looks for a spare factor."""
 
