@@ -7,8 +7,12 @@ kernels only once, but a slice's start is part of its kernel. Behind a barrier i
 
 becomes, with parts of 4 columns,
 
-    parts = [dynamic_slice(x, (0, start)) for start in barrier(0, 4, 8)]
-    merge(all_to_all(stack(parts), split=0, concat=0), into=0)
+    parts = [dynamic_slice(x, (0, start)) for start in barrier(-1, 4, 8)]
+    all_to_all(concatenate(parts, 0), split=0, concat=0)
+
+A start of -1 is clamped to 0. A true 0 would share an argument with the start of the rows, and so
+make a second kernel. Nothing follows the exchange, since XLA would fuse even a reshape with the
+concatenation that it ends in, and take several times as long to compile that.
 """
 
 from collections.abc import Iterable
@@ -29,7 +33,7 @@ def share_kernels_of_parts(run: Run, left_to_xla: Iterable[Op]) -> None:
     for op in found:
         if _has_many_kernels(op) and op not in partitioned:
             builder.move_before(op)
-            op.result.replace_all_uses_with(_exchange_stacked(builder, op))
+            op.result.replace_all_uses_with(_exchange_parts(builder, op))
             op.erase()
             run.changed()
 
@@ -42,18 +46,15 @@ def _has_many_kernels(op: Op) -> bool:
     return joined is None or int_attr(joined, "dimension") != int_attr(op, "split_dimension")
 
 
-def _exchange_stacked(b: Builder, op: Op) -> Value:
+def _exchange_parts(b: Builder, op: Op) -> Value:
     x, count = op.operands[0], int_attr(op, "split_count")
     split, join = int_attr(op, "split_dimension"), int_attr(op, "concat_dimension")
     part = with_extent(shape(x), split, shape(x)[split] // count)
     parts = []
     for index in range(count):
-        start = b.barrier(b.index(index * part[split]))
+        start = b.barrier(b.index(index * part[split] or -1))
         starts = [start if dim == split else 0 for dim in range(rank(x))]
-        parts.append(b.reshape(b.dynamic_slice(x, starts, part), (1, *part)))
-    stack = b.concatenate(parts, 0)
-    exchange = b.clone_like(op, [stack], [shape(stack)])
-    exchange.attributes["split_dimension"] = exchange.attributes["concat_dimension"] = i64(0)
-    order = list(range(1, rank(stack)))
-    order.insert(join, 0)
-    return b.reshape(b.transpose(exchange.result, order), shape(op.result))
+        parts.append(b.dynamic_slice(x, starts, part))
+    exchange = b.clone_like(op, [b.concatenate(parts, join)], [shape(op.result)])
+    exchange.attributes["split_dimension"] = i64(join)
+    return exchange.result
