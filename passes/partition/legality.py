@@ -69,6 +69,11 @@ class Role:
         return self.rule is not None and not is_kernel and not self.moves_blocks
 
 
+@functools.cache
+def _plain_role(rule: OpRule) -> Role:
+    return Role(rule=rule)
+
+
 class Legality:
     """Judges operations on one mesh. `obstacle` gives the reason to leave one alone, if any."""
 
@@ -99,14 +104,14 @@ class Legality:
             self._check_value(value)
         rule = rule_for(op)
         if rule is not None and len(results) == 1 and is_generated(results[0]):
-            return Role(rule=rule)
+            return _plain_role(rule)
         self._check_obstacles(op)
         if op.name in CONTROL_FLOW:
             return self._control_flow(op)
         if rule is None or not results:
             raise Decline("the partitioner has no rule for it")
         if isinstance(rule, Elementwise) and self._lies_alike(operands, results[0]):
-            return Role(rule=rule)
+            return _plain_role(rule)
         if isinstance(rule, Shift) and self.sharding(operands[0]) is self.sharding(results[0]):
             return self._shift_role(op, rule)
         require(not (len(op.regions) and captured_values(op)), "its body uses values from outside")

@@ -21,7 +21,7 @@ def mend_product(op: Op, lowering: Lowering) -> None:
     builder.move_before(op)
     if scatters(lowering):  # XLA:CPU would all-reduce the whole product, and then slice it
         pairs = zip(lowering.operands, op.operands, strict=True)
-        lowering = replace(lowering, operands=tuple(replace(need, value=x) for need, x in pairs))
+        lowering = replace(lowering, operands=tuple(need._replace(value=x) for need, x in pairs))
         [made] = kernel_region(builder, lowering, [op.result.type])
     elif any(_would_transpose(op, lowering, side) for side in (0, 1)):
         made = builder.constrain(_swapped(builder, op, lowering), lowering.results[0])

@@ -272,6 +272,8 @@ def _misaligned(node: Node, mappings: Mappings) -> list[tuple[int, LocalToGlobal
             found.append(
                 (dim, target if mapping.axis_group in (target.axis_group, UNSHARDED) else GLOBAL)
             )
+    if not found:
+        return found
     # A dimension that the node holds whole gives way too, if one of its axes is to serve another.
     taken = {target.axis_group for _, target in found} - {UNSHARDED}
     moved = dict(found)

@@ -32,9 +32,13 @@ def free_shardings(ledger: Ledger, splits_sums: bool = False) -> dict[Value, Sha
         for place, result in enumerate(op.results):
             if (sharding := found.get(result)) is None:
                 continue
-            passing = (f for f in rule.factors(op) if f.kind is PARALLEL and is_mapped(op, f))
-            split = ((f, sharding.dims[f.results[place] or 0]) for f in passing)
-            needs = shardings_of(op, sharding.mesh, (pair for pair in split if fits(op, *pair)))
+            split = [
+                (f, axes)
+                for f in (rule.factors(op) if sharding.axes else ())
+                if f.kind is PARALLEL and is_mapped(op, f)
+                if (axes := sharding.dims[f.results[place] or 0]) and fits(op, f, axes)
+            ]
+            needs = shardings_of(op, sharding.mesh, split)
             for operand, need in zip(op.operands, needs, strict=False):
                 if not (splits_sums and op.name == REDUCE and sites.name(operand) in found):
                     want(operand, need)
@@ -46,7 +50,7 @@ def common_sharding(first: Sharding, second: Sharding) -> Sharding:
         pairs = zip(one, other, strict=False)
         return tuple(a for a, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
-    return first.with_dims(map(prefix, first.dims, second.dims))
+    return first if first is second else first.with_dims(map(prefix, first.dims, second.dims))
 
 
 def nameable(value: Value, sharding: Sharding) -> Sharding:

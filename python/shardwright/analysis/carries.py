@@ -1,6 +1,6 @@
 """What a `while` carries."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import body, producer, terminator
@@ -13,8 +13,7 @@ def unconstrained(value: Value) -> Value:
     return value
 
 
-@dataclass(frozen=True)
-class Carry:
+class Carry(NamedTuple):
     """One loop-carried value, under each of its names."""
 
     slot: int

@@ -31,15 +31,21 @@ class Range(NamedTuple):
 
 
 def between(low: ArrayLike, high: ArrayLike, nan: bool = False) -> Range:
-    ends = np.broadcast_arrays(*(np.atleast_1d(np.asarray(e, np.float64)) for e in (low, high)))
-    return Range(ends[0], ends[1], nan)
+    first, last = (np.array(end, np.float64, copy=None, ndmin=1) for end in (low, high))
+    if first.shape != last.shape:
+        first, last = np.broadcast_arrays(first, last)
+    return Range(first, last, nan)
 
 
 def anything(element: Type) -> Range:
-    if not is_integer(element):
+    return _any_of(integer_range(element) if is_integer(element) else None)
+
+
+@functools.cache
+def _any_of(numbers: range | None) -> Range:
+    if numbers is None:
         return between(-np.inf, np.inf, True)
-    numbers = integer_range(element)
-    if element.width > 32:
+    if numbers.stop - numbers.start > 1 << 32:
         return between(-np.inf if numbers[0] else 0, np.inf)
     return between(numbers[0], numbers[-1])
 
@@ -59,21 +65,29 @@ def fitted(found: Range, element: Type, is_exact: bool = True) -> Range:
         is_lost |= (low < max(whole.low[0], -_EXACT)) | (high > min(whole.high[0], _EXACT))
         nan = False
     elif isinstance(element, ir.FloatType) and (stored := dtype(element)) is not None:
-        low, high = _rounded_down(low, stored, is_exact), -_rounded_down(-high, stored, is_exact)
+        low, above = _rounded_down(np.array([low, -high]), stored, is_exact)
+        high = -above
         nan |= bool(is_lost.any())
     else:
         return whole
-    return between(np.where(is_lost, whole.low, low), np.where(is_lost, whole.high, high), nan)
+    if is_lost.any():
+        low, high = np.where(is_lost, whole.low, low), np.where(is_lost, whole.high, high)
+    return between(low, high, nan)
 
 
 def _rounded_down(x: Ends, stored: np.dtype[Any], is_exact: bool) -> Ends:
-    limits = importlib.import_module("ml_dtypes").finfo(stored)
-    tiny, largest = float(limits.smallest_normal), float(limits.max)
+    tiny, largest, last_place = _limits(stored)
     held = x.astype(stored if stored.itemsize < 8 else np.float32).astype(np.float64)
     stays = np.isinf(x) | ((held == x) & is_exact)
-    x = np.where(stays, x, np.minimum(x - abs(x) * _LAST_PLACES * float(limits.eps), largest))
+    x = np.where(stays, x, np.minimum(x - abs(x) * _LAST_PLACES * last_place, largest))
     x = np.where((x != 0) & (abs(x) < tiny), np.where(x > 0, 0, -tiny), x)  # it may be flushed
     return np.where(x < -largest, -np.inf, x)
+
+
+@functools.cache
+def _limits(stored: np.dtype[Any]) -> tuple[float, float, float]:
+    limits = importlib.import_module("ml_dtypes").finfo(stored)
+    return float(limits.smallest_normal), float(limits.max), float(limits.eps)
 
 
 def apply(op: Op, operands: Sequence[Range]) -> Range:
@@ -83,10 +97,9 @@ def apply(op: Op, operands: Sequence[Range]) -> Range:
         return anything(element)
     match name, operands:
         case "select", [test, x, y]:
-            pick = functools.partial(np.select, [test.low > 0, test.high < 1])
-            either = hull(x, y)
-            ends = pick([x.low, y.low], either.low), pick([x.high, y.high], either.high)
-            return between(*ends, either.nan)
+            either, holds, fails = hull(x, y), test.low > 0, test.high < 1
+            low, high = (np.where(holds, x[k], np.where(fails, y[k], either[k])) for k in (0, 1))
+            return between(low, high, either.nan)
         case "compare", [x, y]:
             return _compare(op, x, y)
         case "convert", [x]:
@@ -114,7 +127,8 @@ def _corners(function: Callable[..., Any], x: Range, y: Range) -> Range:
     """An infinite end may meet a zero inside the other range, or another infinity."""
     found = [function(a, b) for a, b in itertools.product(x[:2], y[:2])]
     is_wild = _may_be_infinite(x) or _may_be_infinite(y)
-    return between(np.min(found, 0), np.max(found, 0), x.nan or y.nan or is_wild)
+    low, high = (functools.reduce(pick, found) for pick in (np.minimum, np.maximum))
+    return between(low, high, x.nan or y.nan or is_wild)
 
 
 def _on_numbers(name: str, x: Range, y: Range | None = None) -> Range | None:

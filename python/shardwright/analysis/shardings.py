@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 from shardwright.analysis.calls import obstacle_in_calls
-from shardwright.ir.builder import Builder, i64
+from shardwright.ir.builder import Builder
 from shardwright.ir.chlo import chlo_sharding_rule
 from shardwright.ir.mlir import Attribute, Module, Op, Value, ir
 from shardwright.ir.modules import clone_module
@@ -13,7 +13,6 @@ from shardwright.ir.native import run_native
 from shardwright.ir.ops import (
     CONSTRAINTS,
     body,
-    int_attr,
     ints_attr,
     users,
     values_defined_by,
@@ -78,9 +77,10 @@ def propagate_shardings(
         return found
 
     copy = clone_module(module)
+    integer = ir.IntegerType.get_signless(64)
     for index, op in enumerate(walk(copy.operation)):
         op = _as_xla_reads(op)
-        op.attributes[_TAG] = i64(index)
+        op.attributes[_TAG] = ir.IntegerAttr.get(integer, index)
         if (rule := chlo_sharding_rule(op)) is not None:
             op.attributes["sdy.sharding_rule"] = rule
     try:
@@ -97,14 +97,14 @@ def propagate_shardings(
     parsed: dict[Attribute, list[Sharding]] = {}
     for op in walk(copy.operation):
         attributes = op.attributes
-        if _TAG not in attributes:
+        key = _WHERE_RESULTS_ARE_SHARDED.get(name := op.name, "sdy.sharding")
+        if not (name == "func.func" or key in attributes) or _TAG not in attributes:
             continue
-        original, name = originals[int_attr(op, _TAG)], op.name
-        key = _WHERE_RESULTS_ARE_SHARDED.get(name, "sdy.sharding")
+        original = originals[attributes[_TAG].value]
         if name == "func.func":
             for argument, attribute in _argument_shardings(op, original):
                 found[argument] = read_sharding(attribute, meshes)
-        elif key in attributes:
+        else:
             if name == "stablehlo.concatenate" and (back := _reshard_after(op)) is not None:
                 found[original.result] = read_sharding(back, meshes)
                 continue

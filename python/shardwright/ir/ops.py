@@ -149,7 +149,7 @@ def has_attr(op: Op, name: str) -> bool:
 
 
 def int_attr(op: Op, name: str) -> int:
-    return int(ir.IntegerAttr(op.attributes[name]).value)
+    return int(op.attributes[name].value)
 
 
 def ints_attr(op: Op, name: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:

@@ -38,7 +38,7 @@ def is_generated(value: Value) -> bool:
 
 
 def must_move(value: Value, have: Sharding, want: Sharding) -> bool:
-    return needs_reshard(shape(value), have, want) and not is_generated(value)
+    return have is not want and needs_reshard(shape(value), have, want) and not is_generated(value)
 
 
 def block_bytes(value: Value, sharding: Sharding) -> int:
@@ -52,19 +52,19 @@ def mapped_lowering(op: Op, rule: OpRule, given: Given) -> Lowering | None:
     wanted, factors = given(op.results[0]), [f for f in rule.factors(op) if is_mapped(op, f)]
     for place, value in enumerate((*op.operands, op.results[0])):
         if any(dims := given(value).dims):
-            covered = {factor.dims[place] for factor in factors}
-            loose = (
-                d for d, n in enumerate(shape(value)) if dims[d] and n > 1 and d not in covered
-            )
-            if any(True for _ in loose) and not is_generated(value):
-                return None
+            covered = [factor.dims[place] for factor in factors]
+            for dim, axes in enumerate(dims):
+                if axes and dim not in covered and shape(value)[dim] > 1:
+                    if not is_generated(value):
+                        return None
+                    break
     split = {f: axes for f in factors if (axes := wanted.dims[f.results[0] or 0])}
     shardings, count = shardings_of(op, wanted.mesh, split.items()), len(op.operands)
     is_stock = all(rule.xla_splits(op, factor) for factor in split)
-    if rule.rearranges and count:
+    shifted = [f.results[0] or 0 for f in factors if f.kind is SHIFTED]
+    if rule.rearranges and count and shifted:
         # Shardy leaves a slice unsharded where it is too thin to split. The planner fetches it.
         x, have, result = op.operands[0], given(op.operands[0]), shape(op.result)
-        shifted = (f.results[0] or 0 for f in factors if f.kind is SHIFTED)
         thin = {
             d: have.dims[d]
             for d in shifted
@@ -100,11 +100,11 @@ def looked_through(op: Op, lowering: Lowering) -> list[Value]:
 def reshards(op: Op, lowering: Lowering, given: Given) -> Iterator[Reshard]:
     """Those that bring the operands to the lowering, and its results to where they are wanted."""
     for need in lowering.operands:
-        if must_move(need.value, given(need.value), need.sharding):
-            yield Reshard(need.value, given(need.value), need.sharding)
+        if must_move(need.value, have := given(need.value), need.sharding):
+            yield Reshard(need.value, have, need.sharding)
     for result, sharding in zip(op.results, lowering.results, strict=True):
-        if needs_reshard(shape(result), sharding, given(result)):
-            yield Reshard(result, sharding, given(result))
+        if (want := given(result)) is not sharding and needs_reshard(shape(result), sharding, want):
+            yield Reshard(result, sharding, want)
 
 
 def needless_reshards(op: Op, rule: OpRule, lowering: Lowering, given: Given) -> list[Reshard]:

@@ -39,9 +39,12 @@ class Factor:
     results: tuple[int | None, ...]
     monoid: Monoid | None = None
 
-    @property
+    @functools.cached_property
     def dims(self) -> tuple[int | None, ...]:
         return self.operands + self.results
+
+    def __hash__(self) -> int:
+        return hash(self.dims)
 
 
 Factors = tuple[Factor, ...]
@@ -49,15 +52,14 @@ Factors = tuple[Factor, ...]
 
 def same_dims(op: Op, kinds: Mapping[int, FactorKind] | None = None) -> Factors:
     """Factor `d` is dimension `d` of all values but scalars. It is parallel, unless in `kinds`."""
-    is_array = tuple(rank(operand) > 0 for operand in op.operands)
-    listed = tuple(kinds.items()) if kinds else ()
-    return _same_dims(shape(op.results[0]), is_array, len(op.results), listed)
+    results, listed = op.results, tuple(kinds.items()) if kinds else ()
+    return _same_dims(shape(results[0]), tuple(map(rank, op.operands)), len(results), listed)
 
 
 @functools.lru_cache(maxsize=4096)
 def _same_dims(
     sizes: Shape,
-    is_array: tuple[bool, ...],
+    ranks: tuple[int, ...],
     results: int,
     kinds: tuple[tuple[int, FactorKind], ...],
 ) -> Factors:
@@ -65,7 +67,7 @@ def _same_dims(
         Factor(
             kind=dict(kinds).get(dim, PARALLEL),
             size=size,
-            operands=tuple(dim if has_it else None for has_it in is_array),
+            operands=tuple(dim if count else None for count in ranks),
             results=(dim,) * results,
         )
         for dim, size in enumerate(sizes)
@@ -76,15 +78,25 @@ def is_mapped(op: Op, factor: Factor) -> bool:
     """Whether the results can be computed on any range of `factor`, with no regard for blocks."""
     if factor.kind is not PARALLEL:
         return factor.kind is SHIFTED
-    pairs = zip(op.results, factor.results, strict=True)
-    return all(dim is not None and shape(result)[dim] == factor.size for result, dim in pairs)
+    for result, dim in zip(op.results, factor.results, strict=True):
+        if dim is None or result.type.get_dim_size(dim) != factor.size:
+            return False
+    return True
 
 
 def shardings_of(op: Op, mesh: Mesh, split: Iterable[tuple[Factor, Axes]]) -> list[Sharding]:
     """The sharding of each operand and then each result, when some factors are `split`."""
-    values: Sequence[list[Axes]] = [[()] * rank(v) for v in (*op.operands, *op.results)]
-    for factor, axes in split:
-        for dims, dim in zip(values, factor.dims, strict=True):
+    ranks = (*map(rank, op.operands), *map(rank, op.results))
+    return list(_shardings(ranks, mesh, *((factor.dims, axes) for factor, axes in split)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _shardings(
+    ranks: tuple[int, ...], mesh: Mesh, *split: tuple[tuple[int | None, ...], Axes]
+) -> tuple[Sharding, ...]:
+    values: Sequence[list[Axes]] = [[()] * count for count in ranks]
+    for places, axes in split:
+        for dims, dim in zip(values, places, strict=True):
             if dim is not None:
                 dims[dim] = axes
-    return [Sharding(mesh, tuple(dims)) for dims in values]
+    return tuple(Sharding(mesh, tuple(dims)) for dims in values)

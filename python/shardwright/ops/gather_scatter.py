@@ -44,7 +44,7 @@ class Indexing(OpRule):
             given(need.value).covers(need.sharding) for need in local.operands[len(op.results) :]
         )
         require(is_few or is_told, "it has many points")
-        grids = [replace(need, sharding=grid) for need in local.operands[: len(op.results)]]
+        grids = [need._replace(sharding=grid) for need in local.operands[: len(op.results)]]
         local = replace(local, operands=(*grids, *local.operands[len(grids) :]))
         yield self.at_owners(op, local, dims)
 

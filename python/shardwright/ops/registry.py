@@ -109,11 +109,15 @@ def rule_for(op: Op) -> OpRule | None:
 
 def named_lowerings_of(op: Op, given: Given, links: Bandwidths | None = None) -> list[Lowering]:
     found: list[Lowering] = []
-    for named in named_lowerings():
-        if op.name in named.roots:
-            with contextlib.suppress(Decline):
-                found += named.lowerings(op, given, links)
+    for named in _named_at(op.name):
+        with contextlib.suppress(Decline):
+            found += named.lowerings(op, given, links)
     return found
+
+
+@functools.cache
+def _named_at(root: str) -> list[NamedLowering]:
+    return [named for named in named_lowerings() if root in named.roots]
 
 
 def known_factors(op: Op) -> Factors:

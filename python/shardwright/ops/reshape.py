@@ -1,5 +1,6 @@
 """Reshapes, which move nothing as long as each device's block stays one run of the flat array."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,20 +25,7 @@ class Reshape(OpRule):
     is_self_contained = True
 
     def factors(self, op: Op) -> Factors:
-        """Two dimensions with equally many elements ahead of them share their major part.
-
-        In `[6, 8] -> [4, 12]`, the 6 and the 4 share a factor of 2: the halves of the array.
-        Shardy's rule differs between releases, and keeps dimensions of size 1 apart.
-        """
-        before, after, found = shape(op.operands[0]), shape(op.result), dict[int, Factor]()
-        for dim, extent in enumerate(before):
-            ahead = math.prod(before[:dim])
-            if fitting := [i for i in range(len(after)) if math.prod(after[:i]) == ahead]:
-                to = fitting[0 if extent == 1 else -1]
-                size = math.gcd(extent, after[to])
-                if size > 1 or (extent == 1 and to not in found):
-                    found[to] = Factor(kind=PARALLEL, size=size, operands=(dim,), results=(to,))
-        return tuple(found.values())
+        return _factors(shape(op.operands[0]), shape(op.result))
 
     def access(self, op: Op, sharding: Sharding, target: Target) -> Sequence[Array]:
         before, after = shape(op.operands[0]), shape(op.result)
@@ -66,6 +54,24 @@ class Reshape(OpRule):
                 results=(end,),
                 emit=lambda device, shards: [device.builder.reshape(shards[0].block, block)],
             )
+
+
+@functools.lru_cache(maxsize=4096)
+def _factors(before: Shape, after: Shape) -> Factors:
+    """Two dimensions with equally many elements ahead of them share their major part.
+
+    In `[6, 8] -> [4, 12]`, the 6 and the 4 share a factor of 2: the halves of the array.
+    Shardy's rule differs between releases, and keeps dimensions of size 1 apart.
+    """
+    found: dict[int, Factor] = {}
+    for dim, extent in enumerate(before):
+        ahead = math.prod(before[:dim])
+        if fitting := [i for i in range(len(after)) if math.prod(after[:i]) == ahead]:
+            to = fitting[0 if extent == 1 else -1]
+            size = math.gcd(extent, after[to])
+            if size > 1 or (extent == 1 and to not in found):
+                found[to] = Factor(kind=PARALLEL, size=size, operands=(dim,), results=(to,))
+    return tuple(found.values())
 
 
 def _flat_runs(whole: Shape, sharding: Sharding) -> list[tuple[int, int, int]] | None:

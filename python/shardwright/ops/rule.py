@@ -161,7 +161,7 @@ class OpRule:
 
 
 def needs_of(values: Iterable[Value], shardings: Iterable[Sharding]) -> tuple[Need, ...]:
-    return tuple(Need(value=v, sharding=s) for v, s in zip(values, shardings, strict=True))
+    return tuple(Need(*pair) for pair in zip(values, shardings, strict=True))
 
 
 def axes_of(sharding: Sharding, dims: Iterable[int]) -> Axes:

@@ -11,22 +11,25 @@ from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Attribute, Op, func, ir, sdy
 from shardwright.ir.native import parse_native
 from shardwright.ir.ops import inputs_of, operations
+from shardwright.ir.types import shape
 from shardwright.ops.factors import PARALLEL, REDUCTION, WHOLE, Factor, Factors
 from shardwright.spmd.monoid import Monoid
 
 _RULE = "sdy.sharding_rule"
+_IRRELEVANT = ("sdy.", "mhlo.", "precision_config")
 _MOST_REMEMBERED = 4096
 _known: dict[Hashable, Factors] = {}
 
 
 def shardy_factors(op: Op, monoid: Monoid | None = None) -> Factors:
     """`monoid` combines the reductions, which Shardy does not say."""
-    attributes = (op.attributes[index] for index in range(len(op.attributes)))
+    attributes = op.attributes.items()
     key = (
         op.name,
         monoid,
-        *(str(value.type) for value in (*op.operands, *op.results)),
-        *((a.name, str(a.attr)) for a in attributes if not a.name.startswith(("sdy.", "mhlo."))),
+        *map(shape, op.operands),
+        *map(shape, op.results),
+        *((name, str(each)) for name, each in attributes if not name.startswith(_IRRELEVANT)),
     )
     if (found := _known.get(key)) is None:
         if len(_known) >= _MOST_REMEMBERED:

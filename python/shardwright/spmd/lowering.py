@@ -23,8 +23,7 @@ class LocalReduction(NamedTuple):
     dims: tuple[int, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Need:
+class Need(NamedTuple):
     """How a lowering wants a value: an operand, or something that an operand is made from."""
 
     value: Value
