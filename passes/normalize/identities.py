@@ -21,7 +21,7 @@ def _identity(
     """Drop a `root` that passes `test` and has the type of its operand."""
     doc = f"Drop a `{root}` that changes nothing.\n\nBefore: `{example}`\n\nAfter: `x`"
 
-    @pattern(name, f"stablehlo.{root}", group="sw-normalize", benefit=4, doc=doc)
+    @pattern(name, f"stablehlo.{root}", group="sw-normalize", benefit=4, doc=doc, tidies=True)
     def drop(op: Op, rw: Rewriter) -> None:
         x = op.operands[operand]
         require(x.type == op.results[0].type and test(op), "it changes its operand")

@@ -86,7 +86,7 @@ def concat_adjacent_slices(op: Op, rw: Rewriter) -> None:
     rw.replace(op, rw.concatenate(parts, dim))
 
 
-@pattern("reshape_of_reshape", "stablehlo.reshape", group="sw-normalize")
+@pattern("reshape_of_reshape", "stablehlo.reshape", group="sw-normalize", tidies=True)
 def reshape_of_reshape(op: Op, rw: Rewriter) -> None:
     """Merge a reshape with a reshape, or with a broadcast that only adds dimensions of extent 1.
 

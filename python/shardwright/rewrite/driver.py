@@ -102,7 +102,7 @@ class _Driver:
             else:
                 self.recent.append(pattern.name)
                 self.run.replaced.add(root)
-                if (known := self.run.provenance) is not None:
+                if (known := self.run.provenance) is not None and not pattern.tidies:
                     known.roots.add(known.origins.at(location))
                 self.run.statistics[pattern.name] += 1
                 rw.settle()

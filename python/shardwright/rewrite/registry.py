@@ -35,6 +35,7 @@ class Pattern:
     exact: bool = True
     benefit: int = 1
     needs: str | tuple[str, ...] | None = None
+    tidies: bool = False
 
     def may_fire(self, names: Container[str]) -> bool:
         """In a module whose operations have these `names`."""
@@ -136,6 +137,7 @@ def pattern(
     benefit: int = 1,
     doc: str | None = None,
     needs: str | tuple[str, ...] | None = None,
+    tidies: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a function `(op, rewriter)` that rewrites a `root` operation or raises `Decline`.
 
@@ -150,12 +152,13 @@ def pattern(
         benefit: Patterns are tried by falling benefit, then by name.
         doc: Its reference entry, with a before and an after. By default, the docstring.
         needs: An operation, or a tuple of them. It is not tried in a module that has none of them.
+        tidies: True if XLA makes the same change, so that the audit need not try without it.
     """
     roots = (root,) if isinstance(root, str) else tuple(sorted(root))
 
     def register(function: Function) -> Function:
         text = inspect.cleandoc(doc or function.__doc__ or "")
-        _REGISTRY.add(Pattern(name, roots, function, text, group, exact, benefit, needs))
+        _REGISTRY.add(Pattern(name, roots, function, text, group, exact, benefit, needs, tidies))
         return function
 
     return register

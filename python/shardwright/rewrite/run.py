@@ -66,7 +66,7 @@ class Provenance:
     inlined: Module | None = None
     """The module before any rewrite but inlining."""
     roots: set[Origin] = field(default_factory=set)
-    """Where patterns fired."""
+    """Where patterns fired, but for those that only tidy."""
     tied: list[set[Origin]] = field(default_factory=list)
     """The runs that took a new layout. Each pays only as a whole, and so is in one unit."""
 
