@@ -40,6 +40,23 @@ class State(NamedTuple):
     live: Set[Site] = frozenset()
 
 
+def _reshard_prices(sites: Sites, pricer: Pricer) -> Mapping[Value, _Prices]:
+    """One that is not needed is free. Values of one type that move equally often share theirs."""
+    of_kind: dict[Hashable, _Prices] = {}
+
+    def prices(value: Value) -> _Prices:
+        is_free = sites.is_free(value) or is_generated(value)
+
+        def price(ends: tuple[Sharding, Sharding]) -> int:
+            is_needed = not is_free and needs_reshard(shape(value), *ends)
+            return pricer.reshard(Reshard(value, *ends)) if is_needed else 0
+
+        kind = None if is_free else (value.type, pricer.repeats.moves(value))
+        return of_kind.setdefault(kind, Memo(price))
+
+    return Memo(prices)
+
+
 class Ledger:
     """It starts from Shardy's shardings. A site that no live choice reads costs nothing."""
 
@@ -55,12 +72,10 @@ class Ledger:
         ends += (
             name for name in sites.readers if not (name in sites.makers or sites.is_free(name))
         )
-        self._pricer = Pricer(legality.target, legality.repeats, ends or sites.readers)
-        self._offers = Offers(sites, self.shardings, legality.target, self._pricer)
+        pricer = Pricer(legality.target, legality.repeats, ends or sites.readers)
+        self._offers = Offers(sites, self.shardings, legality.target, pricer)
         self._options: dict[tuple[Hashable, ...], list[Choice]] = {}
-        self._prices_of_kind: dict[Hashable, _Prices] = {}
-        self.prices = Memo(self._prices_of)
-        """For each value. A reshard that is not needed costs nothing."""
+        self.prices = _reshard_prices(sites, pricer)
         for site in sites.all:
             self.choices[site] = self.choose(site)
         for site in sites.all:
@@ -81,17 +96,6 @@ class Ledger:
 
     def price(self, moved: Reshard) -> int:
         return self.prices[moved.value][moved[1:]]
-
-    def _prices_of(self, value: Value) -> _Prices:
-        """Values of one type that move equally often share theirs."""
-        is_free = self.sites.is_free(value) or is_generated(value)
-        kind = None if is_free else (value.type, self._pricer.repeats.moves(value))
-
-        def price(ends: tuple[Sharding, Sharding]) -> int:
-            is_needed = not is_free and needs_reshard(shape(value), *ends)
-            return self._pricer.reshard(Reshard(value, *ends)) if is_needed else 0
-
-        return self._prices_of_kind.setdefault(kind, Memo(price))
 
     def apply(self, state: State) -> State:
         """Returns what undoes it."""

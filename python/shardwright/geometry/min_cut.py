@@ -1,7 +1,7 @@
 """The cheapest way to separate the sources of a graph from its sinks."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 Network = defaultdict[Hashable, dict[Hashable, int]]
 """The capacity of each arc, by its tail and then its head."""
@@ -26,16 +26,25 @@ def source_side(room: Network, sources: Iterable[Hashable], sink: Hashable) -> s
             if sink not in came_from:
                 cut_off.update(came_from)
                 continue
-            path: list[tuple[Hashable, Hashable]] = []
-            node = sink
-            while node != start:
-                path.append((came_from[node], node))
-                node = came_from[node]
-            flow = min(room[a][b] for a, b in path)
-            for a, b in path:
-                room[a][b] -= flow
-                room[b][a] = room[b].get(a, 0) + flow
+            # The nodes that still wait may lie next to the sink too, and spare a search each.
+            for last in (came_from[sink], *queue):
+                if room[last].get(sink):
+                    _saturate(room, came_from, last, sink)
     return cut_off
+
+
+def _saturate(
+    room: Network, came_from: Mapping[Hashable, Hashable], last: Hashable, sink: Hashable
+) -> None:
+    """Send all that fits along the path that reaches `sink` through `last`."""
+    path = [(last, sink)]
+    while (before := came_from[last]) != last:
+        path.append((before, last))
+        last = before
+    flow = min(room[a][b] for a, b in path)
+    for a, b in path if flow else ():
+        room[a][b] -= flow
+        room[b][a] = room[b].get(a, 0) + flow
 
 
 def cheapest_cut(

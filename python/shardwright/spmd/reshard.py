@@ -5,7 +5,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from shardwright.geometry.boxes import replaced
@@ -65,8 +65,7 @@ class Stop(NamedTuple):
     dims: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(NamedTuple):
     end: Dims
     steps: tuple[Move | Stop, ...] = ()
     transfers: tuple[Transfer, ...] = ()
@@ -91,7 +90,7 @@ def cheapest_route(
     while True:  # gathering everything always leads to the end
         (size, gathers, messages), _, route, pending = heapq.heappop(queue)
         if ready := payload.ready(route.end, pending):
-            route = replace(route, steps=(*route.steps, Stop(ready)))
+            route = route._replace(steps=(*route.steps, Stop(ready)))
             pending = tuple(dim for dim in pending if dim not in ready)
         if end in (route.end, None) and not pending:
             return route
@@ -103,12 +102,18 @@ def cheapest_route(
         whole, element_size = payload.array(pending)
         for move in moves(route.end, end or route.end, whole):
             if (move.after, pending) not in settled:
-                sent = move.transfers(element_size)
+                sent, weight = _weighed(move, element_size, links)
                 longer = Route(move.after, (*route.steps, move), route.transfers + sent)
                 is_gather = move.kind is Kind.GATHER
-                cost = size + _weight(sent, links), gathers + is_gather, messages + len(sent)
+                cost = size + weight, gathers + is_gather, messages + len(sent)
                 heapq.heappush(queue, (cost, next(order), longer, pending))
                 best = min(best, cost[0]) if least and move.after == end else best
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _weighed(move: Move, size: int, links: Bandwidths | None) -> tuple[tuple[Transfer, ...], int]:
+    sent = move.transfers(size)
+    return sent, _weight(sent, links)
 
 
 def _least_weight(payload: Payload, dims: Dims, links: Bandwidths | None) -> int:
