@@ -116,6 +116,14 @@ def test_a_rewrite_of_generated_values_alone_has_no_unit():
     assert decision.weighing.ours.cost.bytes < decision.weighing.stock.cost.bytes
 
 
+def test_a_change_that_xla_would_make_too_is_no_unit():
+    def both(u, v):
+        return heat(u), jnp.sin(v.reshape(64, 2, 4).reshape(64, 4, 2))
+
+    run, _ = audited(lowered(both, *[array((64, 8), "x")] * 2))
+    assert run.statistics["reshape_of_reshape"] == len(run.decisions) == 1
+
+
 def test_a_pass_that_records_nothing_makes_units_too():
     def gather_first(run, options):
         builder = Builder()

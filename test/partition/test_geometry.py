@@ -1,13 +1,14 @@
 """The integer geometry, against enumeration."""
 
 import itertools
+from collections import defaultdict
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.geometry import box_sets, boxes, intervals, ownership
 from shardwright.geometry.intervals import AxisGroup, LocalToGlobal
-from shardwright.geometry.min_cut import cheapest_cut
+from shardwright.geometry.min_cut import cheapest_cut, source_side
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 spans = st.tuples(st.integers(-12, 12), st.integers(1, 9)).map(lambda p: (p[0], p[0] + p[1]))
@@ -122,3 +123,16 @@ def test_the_cut_takes_a_product_only_when_it_is_smaller():
     assert cheapest_cut([4, 4, 7], edges, [0, 1], [2]) == [2]
     assert cheapest_cut([4, 4, 8], edges, [0, 1], [2]) == [0, 1]
     assert cheapest_cut([4, 4, None], edges, [0, 1], [2]) == [0, 1]
+
+
+@seeded
+@given(st.dictionaries(st.tuples(st.integers(0, 6), st.integers(0, 6)), st.integers(1, 9)))
+def test_the_source_side_is_the_smallest_of_the_cheapest(arcs):
+    def price(side):
+        return sum(n for (tail, head), n in arcs.items() if tail in side and head not in side)
+
+    sides = ({0, *some} for k in range(6) for some in itertools.combinations(range(1, 6), k))
+    network = defaultdict(dict)
+    for (tail, head), capacity in arcs.items():
+        network[tail][head] = capacity
+    assert source_side(network, [0], 6) == min(sides, key=price)

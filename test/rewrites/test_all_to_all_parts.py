@@ -6,31 +6,22 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from shardwright.ir.mlir import ir
 from shardwright.ir.modules import module_text, parse_module
-from shardwright.rewrite.legalize import legalize_for_xla
-from shardwright.rewrite.run import Run
 from shardwright.xla.hlo import parse_hlo
 from shardwright.xla.profile import Profile
 from support.census import census
 from support.execute import Executable
+from support.passes import legalized
 from support.programs import assert_same, mesh_of, sample
 
 
-def exchanging(x, axes, split, join, **options):
+def exchanging(x, axes, split, join, make=jnp.negative, **options):
     def body(block):
-        return lax.all_to_all(-block, "x", split, join, tiled=True)
+        return lax.all_to_all(make(block), "x", split, join, tiled=True)
 
     specs = {"in_specs": P(None, "x"), "out_specs": P(None, "x")}
     mapped = jax.shard_map(body, mesh=mesh_of(**axes), **specs, **options)
     return jax.jit(mapped).lower(x).as_text()
-
-
-def legalized(text, platform="cpu"):
-    run = Run(parse_module(text), platform)
-    with run.module.context, ir.Location.unknown():
-        legalize_for_xla(run)
-    return module_text(run.module)
 
 
 @pytest.mark.parametrize(
@@ -53,19 +44,27 @@ def test_the_values_and_the_traffic_stay(axes, split, join, dtype):
     assert census(ours.as_text()) == census(stock.as_text())
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="two distinct kernels remain there")
+@pytest.mark.parametrize("make", [jnp.negative, jnp.asarray], ids=["computed", "stored"])
 @pytest.mark.parametrize("split", [0, 1, 2])
-def test_the_kernels_of_the_parts_are_equal_and_count_once(split):
+def test_the_kernels_of_the_parts_are_equal_and_count_once(split, make):
     def kernels(program):
         (exchange,) = (each for each in program.entry.instructions if each.opcode == "all-to-all")
         bodies = (part.callees[0][1].instructions for part in exchange.operands)
         return {tuple((i.opcode, i.type, i.attributes) for i in body) for body in bodies}
 
-    before = exchanging(jnp.zeros((16, 128, 16)), {"x": 8}, split, 1)
+    before = exchanging(jnp.zeros((16, 128, 16)), {"x": 8}, split, 1, make)
     texts = before, legalized(before)
     stock, ours = (parse_hlo(Executable(text, quick=True).as_text()) for text in texts)
     assert (len(kernels(stock)), len(kernels(ours))) == (8, 1)
     assert Profile(ours, [], 1).code < Profile(stock, [], 1).code
+
+
+@pytest.mark.parametrize("join", [0, 2])
+def test_the_parts_that_arrive_are_joined_by_nothing_but_a_concatenation(join):
+    text = legalized(exchanging(jnp.zeros((16, 128, 16)), {"x": 8}, 1, join))
+    last = parse_hlo(Executable(text, quick=True).as_text()).entry.root
+    inner = last.callees[0][1].instructions if last.callees else [last]
+    assert {each.opcode for each in inner} - {"parameter"} == {"concatenate"}
 
 
 @pytest.mark.parametrize(

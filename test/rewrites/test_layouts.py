@@ -12,6 +12,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardwright as sw
+from shardwright.passes.partition.search.offers import Offers
 from support.census import census
 from support.execute import Executable
 from support.programs import assert_same, check, mesh_of, sample
@@ -208,3 +209,34 @@ def test_the_scores_of_a_device_s_heads_are_not_transposed(f, heads):
     scores = r"f32\[[\d,]*128,[\d,]*128[\d,]*\]\S* transpose\(.*?dimensions=\{([\d,]+)\}"
     orders = [found.split(",") for found in re.findall(scores, text)]
     assert all(order[-1] == max(order) for order in orders)  # whole rows are cheap to move
+
+
+def smooth_and_solve(x):
+    """Equal operations, inside a loop and outside, on values that are free to make and not."""
+
+    def smooth(u):
+        ends = (jnp.pad(u[:, k : k + 30], ((0, 0), (k, 2 - k))) for k in (0, 2))
+        return u + sum(ends) + jnp.pad(u[:, 1:], ((0, 0), (0, 1)))
+
+    def step(_, u):
+        return jnp.fft.irfft2(jnp.fft.rfft2(smooth(u) * BASIS))
+
+    return smooth(lax.fori_loop(0, 5, step, smooth(x))) * jnp.sin(jnp.arange(32.0))
+
+
+def test_operations_of_one_form_share_the_offers_that_each_would_get(monkeypatch):
+    offers, shared = Offers.of, []
+
+    def compared(self, site):
+        found = offers(self, site)
+        if site.rule is not None and site.rule.is_self_contained:
+            with monkeypatch.context() as patch:
+                patch.setattr(type(site.rule), "is_self_contained", False)
+                alone = offers(self, site)
+            if all(offer.lowering.emit is None for offer in alone):
+                shared.append(found == alone)
+        return found
+
+    monkeypatch.setattr(Offers, "of", compared)
+    rewritten(smooth_and_solve, (32, 32))
+    assert shared and all(shared)

@@ -8,12 +8,9 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardwright as sw
-from shardwright.ir.mlir import ir
-from shardwright.ir.modules import module_text, parse_module
-from shardwright.rewrite.legalize import legalize_for_xla
-from shardwright.rewrite.run import Run
 from support.execute import Executable
 from support.observe import heat
+from support.passes import legalized
 from support.programs import FOLDED, assert_same, mesh_of, sample
 
 
@@ -64,19 +61,16 @@ def test_holes_in_an_operand_that_xla_takes_whole(dilate, given):
 
     whole = NamedSharding(mesh, P())
     text = jax.jit(sharded, in_shardings=whole, out_shardings=whole).lower(x).as_text()
-    assert_same(legalized(text)(x), [dilate(x)])
+    assert_same(compiled(text)(x), [dilate(x)])
 
 
 def test_an_idle_operation_that_states_a_sharding_after_a_manual_region():
     x = sample((8, 8))
-    assert_same(legalized(FOLDED)(x), [-2 * x])
+    assert_same(compiled(FOLDED)(x), [-2 * x])
 
 
-def legalized(text):
-    run = Run(parse_module(text))
-    with run.module.context, ir.Location.unknown():
-        legalize_for_xla(run)
-    return Executable(module_text(run.module), quick=True)
+def compiled(text):
+    return Executable(legalized(text, None), quick=True)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +93,7 @@ def test_a_sharded_kernel_spreads_no_nan_past_its_window(image, kernel, result):
 
     *given, wanted = (NamedSharding(mesh, spec) for spec in (image, kernel, result))
     text = jax.jit(convolve, in_shardings=given, out_shardings=wanted).lower(x, weights).as_text()
-    assert_same(legalized(text)(x, weights), [convolve(x, weights)], 1e-6)
+    assert_same(compiled(text)(x, weights), [convolve(x, weights)], 1e-6)
 
 
 @pytest.mark.parametrize(("window", "stride"), [(2, 1), (3, 1), (4, 2), (5, 2), (6, 3)])
@@ -114,7 +108,7 @@ def test_the_gradient_of_a_max_pooling_whose_windows_overlap(window, stride, pad
         jax.grad(pooled),
     )
     text = jax.jit(slope, in_shardings=grid).lower(x).as_text()
-    assert_same(legalized(text)(x), [slope(x)])
+    assert_same(compiled(text)(x), [slope(x)])
     assert_same(sw.jit(slope, in_shardings=grid)(x), slope(x))
 
 
@@ -125,7 +119,7 @@ def test_a_pad_that_puts_a_short_operand_across_two_blocks(given, low):
     specs = {"in_shardings": given, "out_shardings": P(("y", "x"))}
     shardings = {side: NamedSharding(mesh, spec) for side, spec in specs.items()}
     text = jax.jit(lambda x: lax.pad(x, 0, [(*each, 0) for each in widths]), **shardings).lower(x)
-    assert_same(legalized(text.as_text())(x), [jnp.pad(x, widths)])
+    assert_same(compiled(text.as_text())(x), [jnp.pad(x, widths)])
 
 
 @pytest.mark.parametrize("rows", [1, 2])
@@ -140,7 +134,7 @@ def test_an_update_out_of_bounds_in_a_dimension_that_its_result_splits(given, ro
         return lax.with_sharding_constraint(updated(x, column), NamedSharding(mesh, P("x", "y")))
 
     text = jax.jit(sharded, in_shardings=(NamedSharding(mesh, given), None)).lower(x, far).as_text()
-    assert_same(legalized(text)(x, far), [updated(x, far)])
+    assert_same(compiled(text)(x, far), [updated(x, far)])
 
 
 @pytest.mark.parametrize(
@@ -163,4 +157,4 @@ def test_a_grouped_convolution_that_is_left_to_xla(groups, shapes, specs):
 
     whole = NamedSharding(mesh, P())
     text = jax.jit(sharded, in_shardings=given, out_shardings=whole).lower(x, weights).as_text()
-    assert_same(legalized(text)(x, weights), [convolve(x, weights)], 1e-6)
+    assert_same(compiled(text)(x, weights), [convolve(x, weights)], 1e-6)

@@ -15,7 +15,7 @@ make a second kernel. Nothing follows the exchange, since XLA would fuse even a 
 concatenation that it ends in, and take several times as long to compile that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container
 
 from shardwright.ir.builder import Builder, i64
 from shardwright.ir.mlir import Op, Value
@@ -26,12 +26,11 @@ from shardwright.rewrite.run import Run
 _FEWEST_PARTS = 3
 
 
-def share_kernels_of_parts(run: Run, left_to_xla: Iterable[Op]) -> None:
+def share_kernels_of_parts(run: Run, left_to_xla: Container[Op]) -> None:
     """Where XLA still partitions an array, it would gather it for a slice at an unknown start."""
-    found = [op for name, op in run.named_operations() if name == "stablehlo.all_to_all"]
-    builder, partitioned = Builder(), set(left_to_xla if found else ())
-    for op in found:
-        if _has_many_kernels(op) and op not in partitioned:
+    builder = Builder()
+    for op in [op for name, op in run.named_operations() if name == "stablehlo.all_to_all"]:
+        if _has_many_kernels(op) and op not in left_to_xla:
             builder.move_before(op)
             op.result.replace_all_uses_with(_exchange_parts(builder, op))
             op.erase()

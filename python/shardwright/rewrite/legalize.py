@@ -30,6 +30,7 @@ from shardwright.ir.types import rank, shape
 from shardwright.rewrite.all_to_all_parts import share_kernels_of_parts
 from shardwright.rewrite.driver import apply_patterns
 from shardwright.rewrite.gpu_scans import restore_scans
+from shardwright.rewrite.lone_batches import drop_lone_batches
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.rewriter import is_dead
 from shardwright.rewrite.run import Run
@@ -70,7 +71,9 @@ def legalize_for_xla(run: Run) -> None:
     apply_patterns(run, [registry().patterns[SHIELD_BRANCHES]])  # a branch may now end in a pin
     _open_uneven_results(run)
     if run.platform == "cpu":
-        share_kernels_of_parts(run, left_to_xla(run))
+        partitioned = set(left_to_xla(run))
+        drop_lone_batches(run, partitioned)
+        share_kernels_of_parts(run, partitioned)
     else:
         restore_scans(run)
 
