@@ -224,7 +224,7 @@ def smooth_and_solve(x):
     return smooth(lax.fori_loop(0, 5, step, smooth(x))) * jnp.sin(jnp.arange(32.0))
 
 
-def test_operations_of_one_form_share_the_offers_that_each_would_get(monkeypatch):
+def test_equal_operations_share_the_offers_that_each_would_get(monkeypatch):
     offers, shared = Offers.of, []
 
     def compared(self, site):

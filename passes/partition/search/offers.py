@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import form
+from shardwright.ir.ops import structure
 from shardwright.ir.sharding import Sharding, replicated, shard_count
 from shardwright.ir.types import rank, shape
 from shardwright.ops.choices import Pricer, all_lowerings, block_bytes, is_generated, looked_through
@@ -33,8 +33,8 @@ class Offer(NamedTuple):
     """The operands that the lowering looks through, likewise."""
 
 
-class _Pattern(NamedTuple):
-    """A mapped offer without its values, which serves every site of the same form."""
+class _Template(NamedTuple):
+    """A mapped offer without its values, which serves every site of the same kind."""
 
     operands: tuple[Sharding, ...]
     results: tuple[Sharding, ...]
@@ -42,7 +42,7 @@ class _Pattern(NamedTuple):
     price: int
 
 
-_Patterns = dict[tuple[Sharding, ...], list[_Pattern]]
+_Templates = dict[tuple[Sharding, ...], list[_Template]]
 
 
 def on_the_wire(lowering: Lowering) -> Iterator[Transfer]:
@@ -61,8 +61,8 @@ class Offers:
     ) -> None:
         self._sites, self._shardings = sites, shardings
         self._target, self._pricer = target, pricer
-        self._of_form: dict[Hashable, _Patterns] = {}
-        self._of_site: dict[Site, _Patterns] = {}
+        self._of_kind: dict[Hashable, _Templates] = {}
+        self._of_site: dict[Site, _Templates] = {}
 
     def of(self, site: Site) -> list[Offer]:
         op, rule, sites = site.op, site.rule, self._sites
@@ -75,13 +75,13 @@ class Offers:
         if not rule.is_self_contained:
             return list(self._make(site, op, rule, lying))
         if (known := self._of_site.get(site)) is None:
-            known = self._of_site[site] = self._of_form.setdefault(self._form(site, op), {})
-        if (patterns := known.get(key := tuple(lying))) is None:
+            known = self._of_site[site] = self._of_kind.setdefault(self._kind(site, op), {})
+        if (templates := known.get(key := tuple(lying))) is None:
             made = list(self._make(site, op, rule, lying))
             lowerings = [(each.lowering, each.price) for each in made if each.lowering]
             if all(lowering.emit is None for lowering, _ in lowerings):
                 known[key] = [
-                    _Pattern(tuple(n.sharding for n in x.operands), x.results, x.is_stock, price)
+                    _Template(tuple(n.sharding for n in x.operands), x.results, x.is_stock, price)
                     for x, price in lowerings
                 ]
             return made
@@ -97,7 +97,7 @@ class Offers:
                 each.price,
                 tuple(zip(map(sites.outer, operands), each.operands, strict=True)),
             )
-            for each in patterns
+            for each in templates
         ]
 
     def _refitted(self, site: Site, rule: OpRule, value: Value) -> Sharding:
@@ -106,12 +106,12 @@ class Offers:
             return self._shardings[site.op.results[0]]
         return replicated(self._target.mesh, rank(value))
 
-    def _form(self, site: Site, op: Op) -> Hashable:
+    def _kind(self, site: Site, op: Op) -> Hashable:
         """All that the offers of a self-contained rule depend on, but for shardings."""
         repeats, result, steps = self._pricer.repeats, op.results[0], self._sites.steps
         free = ((k, steps[site.names[k]]) for k in site.free)
         generated = tuple(map(is_generated, site.values))
-        return form(op), generated, repeats.fresh(result), repeats.changes(result), *free
+        return structure(op), generated, repeats.fresh(result), repeats.changes(result), *free
 
     def _make(self, site: Site, op: Op, rule: OpRule, lying: list[Sharding]) -> Iterator[Offer]:
         sites, given = self._sites, self._given(site, rule, lying)

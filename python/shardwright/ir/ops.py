@@ -138,7 +138,7 @@ def _is_pure_itself(op: Op) -> bool:
     return dialect in ("stablehlo", "chlo", "sdy", "enzymexla") and name not in _EFFECTFUL
 
 
-def form(op: Op) -> Hashable:
+def structure(op: Op) -> Hashable:
     """What `op` shares with its copies on other operands of the same types, regions aside."""
     operands = tuple(operand.type for operand in op.operands)
     return op.name, operands, *op.results.types, *op.attributes.items()
@@ -149,7 +149,7 @@ def has_attr(op: Op, name: str) -> bool:
 
 
 def int_attr(op: Op, name: str) -> int:
-    return int(op.attributes[name].value)
+    return int(ir.IntegerAttr(op.attributes[name]).value)
 
 
 def ints_attr(op: Op, name: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:

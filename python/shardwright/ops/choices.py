@@ -53,11 +53,9 @@ def mapped_lowering(op: Op, rule: OpRule, given: Given) -> Lowering | None:
     for place, value in enumerate((*op.operands, op.results[0])):
         if any(dims := given(value).dims):
             covered = [factor.dims[place] for factor in factors]
-            for dim, axes in enumerate(dims):
-                if axes and dim not in covered and shape(value)[dim] > 1:
-                    if not is_generated(value):
-                        return None
-                    break
+            loose = [dim for dim, axes in enumerate(dims) if axes and dim not in covered]
+            if loose and any(shape(value)[dim] > 1 for dim in loose) and not is_generated(value):
+                return None
     split = {f: axes for f in factors if (axes := wanted.dims[f.results[0] or 0])}
     shardings, count = shardings_of(op, wanted.mesh, split.items()), len(op.operands)
     is_stock = all(rule.xla_splits(op, factor) for factor in split)

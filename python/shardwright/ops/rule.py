@@ -46,7 +46,7 @@ class OpRule:
     xla_moves_constants = False
     """Whether XLA reshards even an operand that each device could make, such as an iota."""
     is_self_contained = False
-    """Whether its lowerings follow from the operation's `form` and shardings, not from others."""
+    """Whether its lowerings follow from the operation's `structure` and shardings alone."""
     seeks_layout = False
     """Whether it takes whole lines or matrices, so that `sw-layouts` looks for a spare factor."""
 
