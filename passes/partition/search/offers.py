@@ -1,7 +1,10 @@
-"""The lowerings that a site could take on given shardings, each with its price."""
+"""The lowerings that a site could take on given shardings, each with its price.
+
+A stencil has hundreds of equal sums and slices. What is worked out for one of them serves the rest.
+"""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from shardwright.ir.mlir import Op, Value
@@ -41,8 +44,17 @@ class _Template(NamedTuple):
     is_stock: bool
     price: int
 
+    def offer(self, operands: Sequence[Value], sites: Sites) -> Offer:
+        needs = needs_of(operands, self.operands)
+        lowering = Lowering(operands=needs, results=self.results, emit=None, is_stock=self.is_stock)
+        return Offer(lowering, self.price, _outer_needs(lowering, sites))
+
 
 _Templates = dict[tuple[Sharding, ...], list[_Template]]
+
+
+def _outer_needs(lowering: Lowering, sites: Sites) -> tuple[tuple[Value, Sharding], ...]:
+    return tuple((sites.outer(need.value), need.sharding) for need in lowering.operands)
 
 
 def on_the_wire(lowering: Lowering) -> Iterator[Transfer]:
@@ -85,20 +97,7 @@ class Offers:
                     for x, price in lowerings
                 ]
             return made
-        operands = site.values[: -len(op.results)]
-        return [
-            Offer(
-                Lowering(
-                    operands=needs_of(operands, each.operands),
-                    results=each.results,
-                    emit=None,
-                    is_stock=each.is_stock,
-                ),
-                each.price,
-                tuple(zip(map(sites.outer, operands), each.operands, strict=True)),
-            )
-            for each in templates
-        ]
+        return [each.offer(site.values[: -len(op.results)], sites) for each in templates]
 
     def _refitted(self, site: Site, rule: OpRule, value: Value) -> Sharding:
         """Of a free value, which Shardy fitted to the old shardings of the others."""
@@ -126,7 +125,7 @@ class Offers:
                 yield Offer(
                     each,
                     own + repeats * self._unseen_price(op, rule, each),
-                    tuple((sites.outer(need.value), need.sharding) for need in each.operands),
+                    _outer_needs(each, sites),
                     tuple(map(sites.outer, looked_through(op, each))),
                 )
 
