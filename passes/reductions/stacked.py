@@ -81,7 +81,7 @@ class StackedParts:
         if not any(map(self._is_scattered, [output, *step.terms])):
             return True
         # Parts are not scattered, so each device would take on all devices' memory or work.
-        if step.op.name == "stablehlo.dot_general":
+        if step.op.name == "stablehlo.dot_general" or self._reduces_across_devices(step.op):
             return False
         loops = [op for op in (step.op, *ancestors(step.op)) if op.name == "stablehlo.while"]
         if not loops:
@@ -91,6 +91,13 @@ class StackedParts:
         if is_stacked and self._size(output) > self.largest_source:
             return False
         return self._has_room(loops[-1])
+
+    def _reduces_across_devices(self, op: Op) -> bool:
+        """Its message would grow as ours shrinks, so the two would overtake each other for ever."""
+        if op.name != "stablehlo.reduce":
+            return False
+        dims = self._sharding(op.operands[0]).without(self.axes).dims
+        return any(dims[dim] for dim in ints_attr(op, "dimensions"))
 
     def _has_room(self, loop: Op) -> bool:
         """Whether the scattered totals that `loop` carries may be whole on every device."""

@@ -44,6 +44,19 @@ def test_one_small_all_reduce(name):
     assert check(fun, GRID, *args, out=P(), tolerance=CLOSE).traffic == (1, 4 * elements)
 
 
+@pytest.mark.parametrize("how", ["sum", "max"])
+@pytest.mark.parametrize("out", [P("y", "x"), P(("x", "y"))], ids=str)
+def test_two_reductions_into_a_result_sharded_like_both_do_not_overtake_each_other(how, out):
+    def twice(x):
+        return getattr(getattr(x, how)(1), how)(0)
+
+    x, mesh = sample((2, 2, 64, 4)), mesh_of(x=2, y=2)
+    placed = jax.device_put(x, NamedSharding(mesh, P("x", "y")))
+    stock = jax.jit(twice, out_shardings=NamedSharding(mesh, out)).lower(placed).compile()
+    _, size = check(twice, mesh, (x, P("x", "y")), out=out, tolerance=CLOSE).traffic
+    assert size <= census(stock.as_text()).bytes
+
+
 NOT_LINEAR = {
     "tanh": lambda a, b: jnp.tanh(a @ b).sum(),
     "square": lambda a, b: ((a @ b) ** 2).sum(),
