@@ -58,7 +58,7 @@ def reduce_in_stages(w, x):
     """One reduction after another, each perhaps across other devices, into a sharded result."""
     how = w.pick("sum", "sum", *["max"] * ({"real", "kinks"} <= w.traits))
     shape = [w.pick(8, 8, 6, 16) for _ in range(w.between(3, 4))]
-    text = f"constrain(jnp.resize({x}, {shape}), {partition_spec(w.spec(shape))})"
+    text = f"constrain(jnp.resize({x}, {tuple(shape)}), {partition_spec(w.spec(shape))})"
     for _ in range(w.between(2, len(shape) - 1)):
         shape.pop(dim := w.between(0, len(shape) - 1))
         text += f".{how}({dim})" + w.pick("", "", "[..., :5]", "[::-1]")
