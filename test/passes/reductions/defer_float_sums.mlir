@@ -94,3 +94,18 @@ func.func @unreduced(%a: tensor<3x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{
   %u = sdy.sharding_constraint %s <@mesh, [{}, {}], unreduced={"y"}> : tensor<3x3xf32>
   return %u : tensor<3x3xf32>
 }
+
+// -----
+
+// Each sum would be smaller after the other.
+// CHECK-LABEL: @sums_in_stages
+// CHECK-NOT: sdy.manual_computation
+// CHECK: return
+// TOLERANCE: 1e-6
+sdy.mesh @mesh = <["x"=2, "y"=4]>
+func.func @sums_in_stages(%x: tensor<2x4x8x4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x"}, {"y"}, {}, {}]>}) -> (tensor<8x4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"y"}, {"x"}]>}) {
+  %zero = stablehlo.constant dense<0.0> : tensor<f32>
+  %rows = stablehlo.reduce(%x init: %zero) applies stablehlo.add across dimensions = [1] : (tensor<2x4x8x4xf32>, tensor<f32>) -> tensor<2x8x4xf32>
+  %all = stablehlo.reduce(%rows init: %zero) applies stablehlo.add across dimensions = [0] : (tensor<2x8x4xf32>, tensor<f32>) -> tensor<8x4xf32>
+  return %all : tensor<8x4xf32>
+}
