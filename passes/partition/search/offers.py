@@ -81,15 +81,15 @@ class Offers:
         if op is None or rule is None:
             return [Offer(None, 0)]
         lying = [self._shardings[name] for name in site.names]
-        if site.free and any(now is not old for now, old in zip(lying, site.hints, strict=True)):
-            for place in site.free:
-                lying[place] = self._refitted(site, rule, site.values[place])
+        has_moved = lying != site.hints
+        for place in site.free if has_moved else ():
+            lying[place] = self._refitted(site, rule, site.values[place])
         if not rule.is_self_contained:
-            return list(self._make(site, op, rule, lying))
+            return list(self._make(site, op, rule, self._given(site, rule, lying, has_moved)))
         if (known := self._of_site.get(site)) is None:
             known = self._of_site[site] = self._of_kind.setdefault(self._kind(site, op), {})
         if (templates := known.get(key := tuple(lying))) is None:
-            made = list(self._make(site, op, rule, lying))
+            made = list(self._make(site, op, rule, self._given(site, rule, lying, has_moved)))
             lowerings = [(each.lowering, each.price) for each in made if each.lowering]
             if all(lowering.emit is None for lowering, _ in lowerings):
                 known[key] = [
@@ -112,8 +112,8 @@ class Offers:
         generated = tuple(map(is_generated, site.values))
         return structure(op), generated, repeats.fresh(result), repeats.changes(result), *free
 
-    def _make(self, site: Site, op: Op, rule: OpRule, lying: list[Sharding]) -> Iterator[Offer]:
-        sites, given = self._sites, self._given(site, rule, lying)
+    def _make(self, site: Site, op: Op, rule: OpRule, given: Given) -> Iterator[Offer]:
+        sites = self._sites
         for each in all_lowerings(op, rule, given, self._target.machine.bandwidths):
             if each.exact or not self._target.exact:
                 for need in each.operands:  # it may take a value whose sharding it never asked for
@@ -129,10 +129,8 @@ class Offers:
                     tuple(map(sites.outer, looked_through(op, each))),
                 )
 
-    def _given(self, site: Site, rule: OpRule, lying: list[Sharding]) -> Given:
+    def _given(self, site: Site, rule: OpRule, lying: list[Sharding], has_moved: bool) -> Given:
         sites, own = self._sites, dict(zip(site.values, lying, strict=True))
-        pairs = zip(site.names, site.hints, strict=True)
-        has_moved = any(self._shardings[name] is not hint for name, hint in pairs)
 
         def given(value: Value) -> Sharding:
             if (found := own.get(value)) is not None:

@@ -40,7 +40,7 @@ class Site:
     """Its place in the program."""
     names: Sequence[Value] = ()
     """The `Sites.name` of each value."""
-    hints: Sequence[Sharding] = ()
+    hints: list[Sharding] = field(default_factory=list)
     """Shardy's sharding of each name."""
     free: Sequence[int] = ()
     """The places of the free values."""
