@@ -72,6 +72,35 @@ def test_endless_growth_is_a_cycle():
         rewritten(SHARDED, "sw-apply{patterns=grow}")
 
 
+def test_a_cycle_that_propagates_at_each_turn_ends_after_few_propagations():
+    revisions = set()
+
+    @pattern("grow", "stablehlo.negate")
+    def grow(op, rw):
+        rw.sharding(op.result)
+        revisions.add(rw.run.revision)
+        rw.replace(op, rw.elementwise("abs", rw.elementwise("negate", *op.operands)))
+
+    with pytest.raises(sw.CycleError, match="grow"):
+        rewritten(SHARDED, "sw-apply{patterns=grow}")
+    assert 50 < len(revisions) < 100
+
+
+def test_a_chain_of_rewrites_may_propagate_once_for_each_operation():
+    @pattern("in_turn", "stablehlo.negate")
+    def in_turn(op, rw):
+        require(not producer(op.operands[0], "stablehlo.negate"), "its turn has not come")
+        rw.sharding(op.operands[0])
+        rw.replace(op, rw.elementwise("abs", *op.operands))
+        rw.run.known_shardings.invalidate([*rw.run.known_shardings])
+
+    steps = "".join(f"%x{i + 1} = stablehlo.negate %x{i} : tensor<8xf32>\n" for i in range(120))
+    text = f"""{MESH} func.func @main(%x0: tensor<8xf32>) -> tensor<8xf32> {{
+        {steps} return %x120 : tensor<8xf32> }}"""
+    run = rewritten(text, "sw-apply{patterns=in_turn}")
+    assert run.statistics["in_turn"] == 120 <= run.revision
+
+
 def test_a_pattern_that_keeps_asking_for_the_sharding_of_what_it_built_ends():
     @pattern("curious", "stablehlo.negate")
     def curious(op, rw):

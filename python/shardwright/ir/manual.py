@@ -1,17 +1,35 @@
 """Building `sdy.manual_computation` regions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from shardwright.ir.builder import Builder
-from shardwright.ir.mlir import Op, Type, Value, ir, sdy
+from shardwright.ir.mlir import Module, Op, Type, Value, ir, sdy
 from shardwright.ir.ops import ancestors
-from shardwright.ir.sharding import Axes, Mesh, Sharding, quoted, shard_count, shardings_attr
+from shardwright.ir.sharding import (
+    Axes,
+    Mesh,
+    Sharding,
+    quoted,
+    read_meshes,
+    shard_count,
+    shardings_attr,
+)
 from shardwright.ir.types import element_type, shape, tensor
 
 
 def regions_around(op: Op) -> list[Op]:
     """The manual regions that hold `op`, innermost first."""
     return [outer for outer in ancestors(op) if outer.name == "sdy.manual_computation"]
+
+
+def takes_every_axis(region: Op, meshes: Iterable[Mesh]) -> bool:
+    taken = set(sdy.ManualAxesAttr(region.attributes["manual_axes"]))
+    return any(taken == {axis.name for axis in mesh.axes} for mesh in meshes)
+
+
+def is_per_device(op: Op, module: Module) -> bool:
+    """Whether `op` lies in a region that leaves XLA nothing to partition."""
+    return any(takes_every_axis(r, read_meshes(module).values()) for r in regions_around(op))
 
 
 def free_axes(op: Op, mesh: Mesh) -> Axes:

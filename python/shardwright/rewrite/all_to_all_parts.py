@@ -15,9 +15,8 @@ make a second kernel. Nothing follows the exchange, since XLA would fuse even a 
 concatenation that it ends in, and take several times as long to compile that.
 """
 
-from collections.abc import Container
-
 from shardwright.ir.builder import Builder, i64
+from shardwright.ir.manual import is_per_device
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import int_attr, producer
 from shardwright.ir.types import rank, shape, with_extent
@@ -26,11 +25,11 @@ from shardwright.rewrite.run import Run
 _FEWEST_PARTS = 3
 
 
-def share_kernels_of_parts(run: Run, left_to_xla: Container[Op]) -> None:
+def share_kernels_of_parts(run: Run) -> None:
     """Where XLA still partitions an array, it would gather it for a slice at an unknown start."""
     builder = Builder()
     for op in [op for name, op in run.named_operations() if name == "stablehlo.all_to_all"]:
-        if _has_many_kernels(op) and op not in left_to_xla:
+        if _has_many_kernels(op) and is_per_device(op, run.module):
             builder.move_before(op)
             op.result.replace_all_uses_with(_exchange_parts(builder, op))
             op.erase()

@@ -16,6 +16,8 @@ from shardwright.xla.known_bugs import KNOWN_BUGS
 # Rewriting that converges takes a few steps for each operation; far more means a cycle.
 _STEPS_PER_OP = 50
 _SPARE_STEPS = 2000
+_STEPS_PER_PROPAGATION = 25
+"""It reads the whole module, so a cycle that needs one at each turn has to end sooner."""
 _STEPS_REMEMBERED = 200
 _WORKAROUNDS = {bug.rewrite for bug in KNOWN_BUGS}
 """An operation that is left to XLA needs these all the more."""
@@ -59,6 +61,7 @@ class _Driver:
                 # After a round with no progress, another propagation would tell nothing new.
                 self.patient = (steps, len(rw.waiting)) != last_round
                 last_round = steps, len(rw.waiting)
+                limit -= _STEPS_PER_PROPAGATION
                 self.run.changed()
                 rw.revisit(list(reversed(rw.waiting)))
                 rw.waiting.clear()

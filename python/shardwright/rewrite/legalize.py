@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from shardwright.ir.builder import Builder, i64_array
 from shardwright.ir.entry import is_public
-from shardwright.ir.mlir import Attribute, Op, Value, ir, sdy
+from shardwright.ir.manual import takes_every_axis
+from shardwright.ir.mlir import Attribute, Op, Value, ir
 from shardwright.ir.ops import (
     body,
     functions,
@@ -71,9 +72,8 @@ def legalize_for_xla(run: Run) -> None:
     apply_patterns(run, [registry().patterns[SHIELD_BRANCHES]])  # a branch may now end in a pin
     _open_uneven_results(run)
     if run.platform == "cpu":
-        partitioned = set(left_to_xla(run))
-        drop_lone_batches(run, partitioned)
-        share_kernels_of_parts(run, partitioned)
+        drop_lone_batches(run)
+        share_kernels_of_parts(run)
     else:
         restore_scans(run)
 
@@ -225,11 +225,8 @@ def _outside_manual_regions(root: Op, meshes: Sequence[Mesh]) -> Iterator[Op]:
     for block in (block for region in root.regions for block in region.blocks):
         for op in operations(block):
             yield op
-            if op.name == "sdy.manual_computation":
-                taken = set(sdy.ManualAxesAttr(op.attributes["manual_axes"]))
-                if any(taken == {axis.name for axis in mesh.axes} for mesh in meshes):
-                    continue
-            yield from _outside_manual_regions(op, meshes)
+            if op.name != "sdy.manual_computation" or not takes_every_axis(op, meshes):
+                yield from _outside_manual_regions(op, meshes)
 
 
 def _may_only_trim(op: Op, devices: int) -> bool:
