@@ -4,8 +4,8 @@ from shardwright.errors import Error
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Attribute, Op, Value, ir
 from shardwright.ir.ops import is_used, walk
+from shardwright.ir.sharding import annotated_sharding
 from shardwright.ir.types import is_static_tensor
-from shardwright.passes.enzyme.editing import annotated_sharding
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.run import Run
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 
-from shardwright.ir.mlir import Attribute, Op, Value, ir, sdy
+from shardwright.ir.mlir import Attribute, Op, Value, sdy
 from shardwright.ir.ops import ancestors, is_used, producer
-from shardwright.ir.sharding import signature_sharding
+from shardwright.ir.sharding import annotated_sharding
 from shardwright.rewrite.rewriter import Rewriter
 
 
@@ -33,19 +33,6 @@ def contents(value: Value) -> Hashable:
     constant = producer(value, "stablehlo.constant", "sdy.constant")
     key: Hashable = value if constant is None else str(constant.attributes["value"])
     return key
-
-
-def annotated_sharding(value: Value) -> Attribute | None:
-    """The `#sdy.sharding` written on a result or on a function's argument."""
-    if (op := producer(value)) is not None:
-        if "sdy.sharding" not in op.attributes:
-            return None
-        stated = sdy.TensorShardingPerValueAttr(op.attributes["sdy.sharding"]).shardings
-        return stated[ir.OpResult(value).result_number]
-    owner = value.owner.owner.operation
-    if owner.name != "func.func":
-        return None
-    return signature_sharding(owner, "arg_attrs", ir.BlockArgument(value).arg_number)
 
 
 def state_shardings(op: Op, shardings: Sequence[Attribute]) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from shardwright.errors import Decline, require
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ints_attr, is_used, users
+from shardwright.ir.sharding import annotated_sharding
 from shardwright.ir.types import rank, shape
 from shardwright.passes.enzyme.editing import (
-    annotated_sharding,
     contents,
     dominates,
     earliest,

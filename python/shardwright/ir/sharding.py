@@ -211,6 +211,19 @@ def stated_sharding(value: Value) -> Attribute | None:
     return None if op is None else op.attributes["sharding"]
 
 
+def annotated_sharding(value: Value) -> Attribute | None:
+    """The `#sdy.sharding` written on a result or on a function's argument."""
+    if (op := producer(value)) is not None:
+        if "sdy.sharding" not in op.attributes:
+            return None
+        stated = sdy.TensorShardingPerValueAttr(op.attributes["sdy.sharding"]).shardings
+        return stated[ir.OpResult(value).result_number]
+    owner = value.owner.owner.operation
+    if owner.name != "func.func":
+        return None
+    return signature_sharding(owner, "arg_attrs", ir.BlockArgument(value).arg_number)
+
+
 def closed_dims(attribute: Attribute) -> list[bool]:
     """For each dimension of an `#sdy.sharding`, whether propagation may not split it further."""
     dims = sdy.TensorShardingAttr(attribute).dimension_shardings
