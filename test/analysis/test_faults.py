@@ -79,7 +79,7 @@ def test_an_fft_must_be_row_major(layouts, fails):
         ("copy", "max", "copy", set()),
     ],
 )
-def test_signs_are_lost_only_from_argument_to_result(before, combiner, after, losing):
+def test_signs_are_lost_only_where_floats_merely_move(before, combiner, after, losing):
     body = f"""%a = f32[4] {before}(%x)
       %b = f32[4] fusion(%mine, %a), kind=kLoop, calls=%mask
       %c = (f32[4], f32[4]) all-reduce(%x, %b), to_apply=%{combiner}
@@ -87,6 +87,17 @@ def test_signs_are_lost_only_from_argument_to_result(before, combiner, after, lo
       %masked = f32[4] get-tuple-element(%c), index=1
       %d = f32[4] {after}(%masked)
       ROOT %e = (f32[4], f32[4]) tuple(%plain, %d)"""
+    assert results_losing_signs(program(body)) == losing
+
+
+@pytest.mark.parametrize(
+    ("values", "losing"),
+    [("1, -0, 2, 3", {0}), ("1, 0, 2, 3", set()), ("-0.5, 1e-05, 2, 3", set())],
+)
+def test_a_constant_loses_a_sign_if_it_has_a_negative_zero(values, losing):
+    body = f"""%a = f32[4] constant({{{values}}})
+      %b = f32[4] fusion(%mine, %a), kind=kLoop, calls=%mask
+      ROOT %c = f32[4] all-reduce(%b), to_apply=%add"""
     assert results_losing_signs(program(body)) == losing
 
 

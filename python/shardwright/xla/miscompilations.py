@@ -55,8 +55,9 @@ class _Origin(NamedTuple):
 
 
 def results_losing_signs(program: Program) -> set[int]:
-    """The results to which an argument's floats move in a sum with zeros: -0.0 + 0.0 is 0.0.
+    """The results to which given floats move in a sum with zeros: -0.0 + 0.0 is 0.0.
 
+    Given are the arguments, and the constants that show a -0.0.
     Index -1 stands for the operands whose sign decides other values, as in `1 / x`.
     """
     homes = {each: home for home in program.computations for each in home.instructions}
@@ -77,9 +78,12 @@ def results_losing_signs(program: Program) -> set[int]:
         return found
 
     @functools.cache
-    def adds_zeros_to_an_argument(origin: _Origin) -> bool:
+    def adds_zeros_to_given_floats(origin: _Origin) -> bool:
         terms = {term.instruction for term in upstream(origin) if _holds_floats(term)}
-        return any(map(_is_zero, terms)) and not terms.isdisjoint(program.entry.parameters)
+        literals = [_literals(term) for term in terms]
+        has_argument = not terms.isdisjoint(program.entry.parameters)
+        is_given = has_argument or any("-0" in each for each in literals)
+        return is_given and any(each and each <= {"0", "-0"} for each in literals)
 
     root = program.entry.root
     parts = range(len(root.arrays)) if root.type.startswith("(") else [None]
@@ -89,7 +93,7 @@ def results_losing_signs(program: Program) -> set[int]:
         index
         for index, starts in ends.items()
         for origin in upstream(*starts)
-        if _is_float_sum(origin) and adds_zeros_to_an_argument(origin)
+        if _is_float_sum(origin) and adds_zeros_to_given_floats(origin)
     }
 
 
@@ -103,9 +107,9 @@ def _signed_operands(instruction: Instruction) -> Sequence[Instruction]:
     return operands[:1] if ranks else ()
 
 
-def _is_zero(instruction: Instruction) -> bool:
-    words = set(re.findall(r"[\w.]+", instruction.arguments))
-    return instruction.opcode == "constant" and words == {"0"}
+def _literals(instruction: Instruction) -> set[str]:
+    is_constant = instruction.opcode == "constant"
+    return set(re.findall(r"[-\w.]+", instruction.arguments)) if is_constant else set()
 
 
 def _holds_floats(origin: _Origin) -> bool:
