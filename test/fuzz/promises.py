@@ -1,6 +1,7 @@
 """Making a scatter's false promise show in its result. CPUs ignore promises, and GPUs do not."""
 
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from fuzz.internals import parse_module
 
@@ -44,9 +45,11 @@ def _is_unique(op):
 
 
 def _is_sorted(op):
-    """Only a list of single indices has an order that is beyond doubt."""
+    """Only a list of single indices has an order that is beyond doubt. A batch is no list."""
     shape = op.operands[len(op.results)].type.shape
-    return _says(op, "indices_are_sorted") and shape[1:] == [1] and shape[0] > 1
+    numbers = stablehlo.ScatterDimensionNumbers(op.attributes["scatter_dimension_numbers"])
+    is_list = shape[1:] == [1] and shape[0] > 1 and not numbers.input_batching_dims
+    return is_list and _says(op, "indices_are_sorted")
 
 
 def _tensor(shape, element):

@@ -54,6 +54,15 @@ def test_a_false_promise_spoils_the_result(promise, broken):
     assert 77 in checked(np.int32(broken))[0]
 
 
+def test_the_indices_of_a_batch_need_no_order_among_them():
+    scatter = jax.vmap(lambda row, at: row.at[at].add(1, indices_are_sorted=True))
+    rows, at = np.zeros((2, 3), "int32"), np.int32([2, 0])
+    text = jax.jit(scatter).lower(rows, at).as_text()
+    assert "indices_are_sorted = true" in text
+    checked = Executable(with_promises_checked(text), True)
+    assert checked(rows, at)[0].tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
 def test_a_family_can_be_chosen():
     assert "kernel" in seeded_source(0, ["custom_partitioning"])
     with pytest.raises(ValueError, match="no family is called stencil"):
