@@ -51,7 +51,7 @@ def has_the_nan_of_a_move(got, want):
 
 
 def are_complex_and_not_finite(got, want):
-    """A mask. XLA's complex product with an infinity is NaN or not by its place in a row."""
+    """A mask. XLA's complex product that is not finite is NaN or not by its place in a row."""
     return ~is_finite(got) & ~is_finite(want) & (got.dtype.kind == "c")
 
 

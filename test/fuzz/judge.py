@@ -266,6 +266,7 @@ class _Trial:
                 overflows = self.case.tolerance and (wrong & ~is_finite(want)).any()
                 if overflows and (wide := self.case.run_widened(sample)):
                     wrong &= ~is_saved_by_fusing(got, want, wide[index], self.case.tolerance)
+                    wrong &= ~(are_complex_and_not_finite(got, want) & is_finite(wide[index]))
                 if wrong.any() and self._spreads_nans() and (wide := self.case.run_widened(sample)):
                     wrong &= ~np.isnan(want) | misses(got, wide[index].astype(got.dtype))
                 if wrong.any():  # the slowest comes last
