@@ -253,6 +253,16 @@ def uneven_result():
     return False
 
 
+def uneven_argument():
+    rows = on(mesh_of(x=8), "x")
+    x = jax.device_put(np.ones(40, "float32"), rows)
+    try:
+        jax.jit(lambda x, y: x + lax.with_sharding_constraint(y, rows).sum())(x, np.ones(12))
+    except (ValueError, AssertionError):
+        return True
+    return False
+
+
 @pytest.mark.parametrize("bug", KNOWN_BUGS, ids=lambda bug: bug.name)
 def test_the_table_says_which_releases_have_it(bug):
     assert bug.rewrite is None or bug.rewrite in {*registry().passes, *registry().patterns}

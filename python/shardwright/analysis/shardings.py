@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 
 from shardwright.analysis.calls import obstacle_in_calls
+from shardwright.analysis.carries import carry_of
 from shardwright.ir.builder import Builder
 from shardwright.ir.chlo import chlo_sharding_rule
 from shardwright.ir.mlir import Attribute, Module, Op, Value, ir
@@ -20,10 +21,12 @@ from shardwright.ir.ops import (
 )
 from shardwright.ir.sharding import (
     Sharding,
+    annotated_sharding,
     closed_dims,
     read_meshes,
     read_sharding,
     read_shardings,
+    stated_sharding,
 )
 from shardwright.ir.types import is_static_tensor, shape
 
@@ -141,7 +144,9 @@ def _as_xla_reads(op: Op) -> Op:
 
     Under FSDP that decides whether activations are sharded like the tokens or like the weights.
     """
-    if op.name != "stablehlo.broadcast_in_dim":
+    if (name := op.name) == "sdy.sharding_constraint":
+        _constrain_what_is_captured(op)
+    if name != "stablehlo.broadcast_in_dim":
         return op
     x, dims = op.operands[0], list(ints_attr(op, "broadcast_dimensions"))
     if not (dims and dims == sorted(dims) and is_static_tensor(x) and is_static_tensor(op.result)):
@@ -152,6 +157,15 @@ def _as_xla_reads(op: Op) -> Op:
     op.result.replace_all_uses_with(reshape)
     op.erase()
     return reshape.owner.operation
+
+
+def _constrain_what_is_captured(constraint: Op) -> None:
+    """XLA has a loop read in place what it carries unchanged, so a constraint binds its maker."""
+    x = constraint.operands[0]
+    while (carry := carry_of(x)) is not None and carry.next == carry.current:
+        x = carry.initial
+    if annotated_sharding(x) is None and stated_sharding(x) is None:
+        constraint.operands[0] = x
 
 
 def _argument_shardings(function: Op, original: Op) -> list[tuple[Value, Attribute]]:

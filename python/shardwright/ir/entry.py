@@ -1,9 +1,9 @@
 """A module as a whole program: its entry function, and the devices it runs on."""
 
 from shardwright.errors import InputError
-from shardwright.ir.mlir import Module, Op, Value, ir
+from shardwright.ir.mlir import Attribute, Module, Op, Value, ir
 from shardwright.ir.modules import clone_module
-from shardwright.ir.ops import body, functions, int_attr, producer, text_attr
+from shardwright.ir.ops import body, functions, int_attr, producer, terminator, text_attr
 from shardwright.ir.sharding import Sharding, read_meshes, sharding_attr
 from shardwright.ir.types import is_static_tensor
 
@@ -32,10 +32,19 @@ def is_hoisted_constant(value: Value) -> bool:
 
 
 def state_argument_sharding(argument: Value, sharding: Sharding) -> None:
-    function = argument.owner.owner.operation
-    described = [{n.name: n.attr for n in each} for each in function.attributes["arg_attrs"]]
-    described[ir.BlockArgument(argument).arg_number]["sdy.sharding"] = sharding_attr(sharding)
-    function.attributes["arg_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, described)))
+    function, index = argument.owner.owner.operation, ir.BlockArgument(argument).arg_number
+    _state(function, "arg_attrs", len(argument.owner.arguments), index, sharding_attr(sharding))
+
+
+def state_result_sharding(function: Op, index: int, sharding: Attribute) -> None:
+    _state(function, "res_attrs", len(terminator(body(function)).operands), index, sharding)
+
+
+def _state(function: Op, side: str, count: int, index: int, sharding: Attribute) -> None:
+    listed = function.attributes[side] if side in function.attributes else [()] * count
+    described = [{named.name: named.attr for named in each} for each in listed]
+    described[index]["sdy.sharding"] = sharding
+    function.attributes[side] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, described)))
 
 
 def entry_function(module: Module) -> Op | None:

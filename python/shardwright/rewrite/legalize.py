@@ -1,12 +1,12 @@
 """What `sw-if-profitable` does before and after its passes, for the sake of XLA and JAX."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from shardwright.ir.builder import Builder, i64_array
-from shardwright.ir.entry import is_public
+from shardwright.ir.entry import is_public, state_argument_sharding, state_result_sharding
 from shardwright.ir.manual import takes_every_axis
-from shardwright.ir.mlir import Attribute, Op, Value, ir
+from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import (
     body,
     functions,
@@ -70,7 +70,7 @@ def legalize_for_xla(run: Run) -> None:
     if shield_from_folds(left, run.module):
         run.changed()
     apply_patterns(run, [registry().patterns[SHIELD_BRANCHES]])  # a branch may now end in a pin
-    _open_uneven_results(run)
+    _round_signatures(run)
     if run.platform == "cpu":
         drop_lone_batches(run)
         share_kernels_of_parts(run)
@@ -78,28 +78,33 @@ def legalize_for_xla(run: Run) -> None:
         restore_scans(run)
 
 
-def _open_uneven_results(run: Run) -> None:
-    """Let Shardy round the shardings of results to whole axes, the only kind that JAX can name.
+def _round_signatures(run: Run) -> None:
+    """Keep the shardings of arguments and results to whole axes, the only kind that JAX can name.
 
-    A result without a sharding would take that of the operation that makes it, as final.
+    One without a sharding would take that of a constraint on it, or of its maker, as final.
+    Shardy rounds a result that is left open, but XLA forgets that an argument was.
     """
-    uneven = []
+
+    def unnameable(function: Op, side: str, values: Iterable[Value]) -> dict[int, Sharding]:
+        return {
+            index: sharding
+            for index, x in enumerate(values)
+            if signature_sharding(function, side, index) is None
+            if (sharding := run.shardings()[x]) and not sharding.is_nameable(shape(x))
+        }
+
     for function in functions(run.module).values():
         if len(function.regions[0].blocks) != 1 or not is_public(function):
             continue
-        for index, result in enumerate(terminator(body(function)).operands):
-            if signature_sharding(function, "res_attrs", index) is None:
-                sharding = run.shardings()[result]
-                if sharding is not None and not sharding.is_nameable(shape(result)):
-                    uneven.append((function, index, replicated(sharding.mesh, rank(result))))
-    for function, index, anything in uneven:
-        described: list[dict[str, Attribute]] = [{} for _ in terminator(body(function)).operands]
-        if "res_attrs" in function.attributes:
-            listed = function.attributes["res_attrs"]
-            described = [{named.name: named.attr for named in each} for each in listed]
-        described[index]["sdy.sharding"] = sharding_attr(anything, closed=False)
-        function.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, described)))
-        run.changed()
+        block = body(function)
+        results = terminator(block).operands
+        for index, sharding in unnameable(function, "arg_attrs", block.arguments).items():
+            state_argument_sharding(block.arguments[index], _on_whole_axes(sharding))
+            run.changed()
+        for index, sharding in unnameable(function, "res_attrs", results).items():
+            anything = replicated(sharding.mesh, len(sharding.dims))
+            state_result_sharding(function, index, sharding_attr(anything, closed=False))
+            run.changed()
 
 
 def _drop_needless_strides(run: Run, ops: Sequence[Op]) -> None:

@@ -182,4 +182,9 @@ KNOWN_BUGS = (
         "`rewrite/legalize.py` leaves the result's sharding open",
         ((0, 11), (0, 12)),
     ),
+    Bug(
+        "uneven_argument",
+        "An argument without a sharding takes part of a mesh axis from an uneven constraint on it",
+        "`rewrite/legalize.py` states the argument's sharding, on whole axes",
+    ),
 )
