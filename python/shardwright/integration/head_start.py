@@ -5,9 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-import jax
-
-from shardwright.errors import InputError
 from shardwright.integration.restoring import hlo_text, shown_program
 from shardwright.ir.mlir import Module, ir
 from shardwright.ir.modules import clone_module
@@ -47,10 +44,7 @@ class HeadStart:
             except Exception as error:  # it counts only if the audit keeps this module
                 made.set_exception(error)
         made = self._made[run.revision]
-        try:
-            return None if made.exception() else shown_program(self.text(made.result()))
-        except (InputError, jax.errors.JaxRuntimeError):
-            return None
+        return None if made.exception() else shown_program(lambda: self.text(made.result()))
 
     def compile(self, module: Module) -> Any:
         made = self._made.get(self._run.revision) if module is self._run.module else None

@@ -52,17 +52,16 @@ def _has_custom_partitioning(module: Module) -> bool:
 
 
 def _compiled_program(compile_: Callable[[Module], Any], module: Module) -> Program | None:
+    with private.caching_by_locations():
+        return shown_program(lambda: hlo_text(compile_(module)))
+
+
+def shown_program(hlo: Callable[[], str]) -> Program | None:
     """None if the backend fails or shows nothing. `better_executable` then meets that itself."""
     try:
-        with private.caching_by_locations():
-            return shown_program(hlo_text(compile_(module)))
+        return parse_hlo(text) if (text := hlo()) else None
     except (InputError, jax.errors.JaxRuntimeError):
         return None
-
-
-def shown_program(text: str) -> Program | None:
-    """None if the backend does not show its programs."""
-    return parse_hlo(text) if text else None
 
 
 def better_executable(
@@ -96,7 +95,7 @@ def _is_misjudged(run: Run, decision: Decision, hlo: Callable[[], str]) -> bool:
     if whole is None or not _has_custom_partitioning(run.module):
         return False
     estimated = max(whole.ours.reported.bytes, whole.stock.reported.bytes)
-    real = shown_program(hlo())
+    real = shown_program(hlo)
     return real is not None and Profile(real, (), 1).reported.bytes > estimated
 
 
