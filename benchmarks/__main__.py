@@ -6,13 +6,13 @@ import os
 import platform
 import shlex
 import sys
-import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from benchmarks import supervisor, tables, wire
 from benchmarks.programs import GROUPS, is_installed, unavailable
+from benchmarks.recording import Recorder
 from benchmarks.results import ENTRANTS, Results
 from benchmarks.sections import ROUNDS, SECONDS, SECTIONS, Plan, Selection
 
@@ -76,22 +76,6 @@ def describe_setting(command: str, arguments: list[str]) -> dict[str, Any]:
     }
 
 
-def _measure(plan: Plan, sections: list[str], results: Results, saved: Path) -> bool:
-    """Add to `results`, saving them as they come. Says whether every job ran to its end."""
-    complete, start = True, time.monotonic()
-    for section in sections:
-        for job in SECTIONS[section](plan):
-            try:
-                for row in supervisor.run(job):
-                    results.rows.append(row)
-                    saved.write_text(results.to_json(), encoding="utf-8")
-                    print(f"{time.monotonic() - start:4.0f} s  {row.key}", file=sys.stderr)
-            except supervisor.JobError as error:
-                results.notes.append(f"A job of the section {section} stopped: `{error}`")
-                complete = False
-    return complete
-
-
 def _present(results: Results, options: argparse.Namespace) -> None:
     print(tables.markdown(results), end="")
     for folder in [options.output, *[DOCS] * options.docs]:
@@ -134,7 +118,10 @@ def main(arguments: list[str]) -> int:
         if "wire" in sections and (reason := wire.obstacle()):
             results.notes.append(f"The section wire is left out: {reason}")
             sections.remove("wire")
-        complete = _measure(plan, sections, results, options.output / "benchmark-results.json")
+        recorder = Recorder(results, options.output / "benchmark-results.json")
+        for section in sections:
+            for job in SECTIONS[section](plan):
+                complete &= recorder.run(job, f"A job of the section {section}")
     _present(results, options)
     return int(not complete or results.has_our_failure)
 

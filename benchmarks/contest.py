@@ -1,6 +1,7 @@
 """Compiling, checking and timing the entrants side by side. These tasks run in a worker."""
 
 import functools
+import gc
 import importlib
 import itertools
 import math
@@ -129,6 +130,7 @@ def compile_entrant(
 ) -> Any:
     jitted, types = _jitted(program, entrant, machine), program.input_types()
     jax.clear_caches()  # or later entrants would reuse the first one's traces
+    gc.collect()  # or one of them would pay for the garbage of all
     with jax.set_mesh(program.mesh() if entrant == "enzyme" else None):
         start = time.perf_counter()
         compiled = jitted.lower(*types).compile()

@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import gpu_tables, supervisor
 from benchmarks.__main__ import describe_setting, select_programs
 from benchmarks.programs import GROUPS, is_installed
+from benchmarks.recording import Recorder
 from benchmarks.results import Results
 from benchmarks.sections import Selection
 from benchmarks.worker import Job
@@ -51,20 +52,11 @@ def answers(programs: Selection) -> Iterator[Job]:
 
 def measure(jobs: list[Job], processes: int, results: Results, saved: Path) -> None:
     """Run about so many `processes` at once, and save the results as they come."""
-
-    def run(job: Job) -> None:
-        try:
-            for row in supervisor.run(job):
-                results.rows.append(row)
-                saved.write_text(results.to_json(), encoding="utf-8")
-                print(row.key, file=sys.stderr)
-        except supervisor.JobError as error:
-            results.notes.append(f"A job stopped: `{error}`")
-
+    recorder = Recorder(results, saved)
     with ThreadPoolExecutor(max(processes // jobs[0].processes, 1)) as pool:
-        list(pool.map(run, jobs))
+        list(pool.map(recorder.run, jobs))
     results.rows.sort(key=lambda row: (list(GROUPS).index(row.group), row.name, row.section))
-    saved.write_text(results.to_json(), encoding="utf-8")
+    recorder.save()
 
 
 def main(arguments: list[str]) -> int:

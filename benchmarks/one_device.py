@@ -7,7 +7,6 @@ runs in a worker.
 import fcntl
 import functools
 import math
-import re
 import tempfile
 import time
 from collections import defaultdict
@@ -24,13 +23,13 @@ from benchmarks.programs import ANY_SIZE
 from benchmarks.programs.program import Program, load
 from benchmarks.results import Entry, Row
 from benchmarks.worker import Worker
+from shardwright.xla.hlo import parse_hlo
 
 LARGE_BLOCK = 1 << 24
 """Elements. Such a block fills the GPU, and does not fit into its cache."""
 ROUNDS = 5
 _MARGIN_SECONDS = 5e-4
 """The clocks of the host and the GPU differ by less."""
-_OPEN_LOOP = re.compile(r" while\((?!.*known_trip_count)")
 
 
 def race(
@@ -64,13 +63,18 @@ def _local_inputs(program: Program) -> list[Any]:
     return inputs
 
 
+def _has_open_loop(hlo: str) -> bool:
+    steps = (step for each in parse_hlo(hlo).computations for step in each.instructions)
+    return any(step.opcode == "while" and step.trips is None for step in steps)
+
+
 def _race_one(worker: Worker, program: Program, row: Row, entrants: list[str], lock: Path) -> None:
     compiled = {
         entrant: worker.attempt(row, entrant, functools.partial(compile_entrant, program, entrant))
         for entrant in entrants
     }
     # Without its messages, a loop that runs until it converges would run for any time at all.
-    if any(each and _OPEN_LOOP.search(each.as_text()) for each in compiled.values()):
+    if any(each and _has_open_loop(each.as_text()) for each in compiled.values()):
         return
     inputs = _local_inputs(program)
 
