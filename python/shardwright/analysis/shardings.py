@@ -140,8 +140,9 @@ def _reshard_after(op: Op) -> Attribute | None:
 
 
 def _as_xla_reads(op: Op) -> Op:
-    """XLA makes a reshape of `x[..., None]`. Shardy passes through that sooner than a broadcast.
+    """The operation as XLA simplifies it before it propagates.
 
+    XLA makes a reshape of `x[..., None]`. Shardy passes through that sooner than a broadcast.
     Under FSDP that decides whether activations are sharded like the tokens or like the weights.
     """
     if (name := op.name) == "sdy.sharding_constraint":
