@@ -163,6 +163,7 @@ def _as_xla_reads(op: Op) -> Op:
 def _constrain_what_is_captured(constraint: Op) -> None:
     """XLA has a loop read in place what it carries unchanged, so a constraint binds its maker."""
     x = constraint.operands[0]
+    # Unlike `is_invariant`, XLA does not look through a constraint on what is handed on.
     while (carry := carry_of(x)) is not None and carry.next == carry.current:
         x = carry.initial
     if annotated_sharding(x) is None and stated_sharding(x) is None:

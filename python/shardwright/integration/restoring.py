@@ -95,8 +95,8 @@ def _is_misjudged(run: Run, decision: Decision, hlo: Callable[[], str]) -> bool:
     if whole is None or not _has_custom_partitioning(run.module):
         return False
     estimated = max(whole.ours.reported.bytes, whole.stock.reported.bytes)
-    real = shown_program(hlo)
-    return real is not None and Profile(real, (), 1).reported.bytes > estimated
+    real = hlo()
+    return bool(real) and Profile(parse_hlo(real), (), 1).reported.bytes > estimated
 
 
 def _without_twin_names(
