@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.analysis.forward_slice import is_returned_whole
@@ -14,7 +14,7 @@ from shardwright.ir.indexed_access import (
     indexed_access,
 )
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import body, producer, users
+from shardwright.ir.ops import body, int_attr, producer, users
 from shardwright.ir.types import element_type, is_integer, scalar_type, shape
 from shardwright.rewrite.reach import Reach, reaches
 from shardwright.rewrite.registry import pattern
@@ -49,17 +49,20 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
         is_later = other.block == op.block and op.is_before_in_block(other)
         if other.name == _GATHER and other.operands[0] == x and is_later:
             _join(found, other, rw)
-    tilings, windows = _shared(list(found.values())), x
-    for dim in reversed(tilings):
-        windows = tilings[dim].windows(rw, windows, dim)
-    windows = _stated(rw, op, windows, found[op])
-    for gather, reach in found.items():
-        with rw.before(gather):
-            access = indexed_access(gather)
+    tilings, windows, results = _shared(list(found.values())), x, {}
+    with rw.sharing():
+        for dim in reversed(tilings):
+            windows = tilings[dim].windows(rw, windows, dim)
+        windows = _stated(rw, op, windows, found[op])
+        for gather in _in_order(found):
+            rw.move_before(gather)
+            access, reach = indexed_access(gather), found[gather]
             made = build_access(rw, gather, _localized(rw, access, windows, reach, tilings)).result
             for dim, tiling in _data_tilings(access, reach).items():
                 made = tiling.merge(rw, made, dim)
-            rw.replace(gather, made)
+            results[gather] = made
+    for gather, made in results.items():
+        rw.replace(gather, made)
     rw.estimate_shardings()
 
 
@@ -103,23 +106,29 @@ def _scatter(op: Op, rw: Rewriter, exact: bool) -> None:
     for dim, extent in enumerate(shape(op.result)):
         dims += [tilings[dim].groups, tilings[dim].width] if dim in tilings else [extent]
     total = rw.broadcast(identity, dims)
-    for scatter in sorted(found, key=functools.cmp_to_key(_order)):
-        access, updates = indexed_access(scatter), scatter.operands[2]
-        for dim, tiling in reversed(_data_tilings(access, found[scatter]).items()):
-            updates = tiling.windows(rw, updates, dim)
-        copy = build_access(rw, scatter, _localized(rw, access, total, found[scatter], tilings))
-        copy.operands[2], total = updates, copy.result
-        forget_index_promises(copy)
-    total = _stated(rw, op, total, found[op])
-    for dim, tiling in tilings.items():
-        total = tiling.fold(rw, total, dim, monoid, identity)
+    with rw.sharing():
+        for scatter in _in_order(found):
+            access, updates = indexed_access(scatter), scatter.operands[2]
+            for dim, tiling in reversed(_data_tilings(access, found[scatter]).items()):
+                updates = tiling.windows(rw, updates, dim)
+            copy = build_access(rw, scatter, _localized(rw, access, total, found[scatter], tilings))
+            copy.operands[2], total = updates, copy.result
+            forget_index_promises(copy)
+        total = _stated(rw, op, total, found[op])
+        for number, (dim, tiling) in enumerate(tilings.items()):
+            # XLA:CPU would store each padded slab of the last fold, and add them for each reader.
+            total = rw.barrier(total) if number and rw.run.machine.stores_steps else total
+            total = tiling.fold(rw, total, dim, monoid, identity)
     terms = [base for base in bases if not monoid.is_identity(base)]
     rw.replace(root, functools.reduce(functools.partial(monoid.combine, rw), [*terms, total]))
     rw.estimate_shardings()
 
 
-def _order(first: Op, second: Op) -> int:
-    return -1 if first.is_before_in_block(second) else 1
+def _in_order(ops: Iterable[Op]) -> list[Op]:
+    def order(first: Op, second: Op) -> int:
+        return -1 if first.is_before_in_block(second) else 1
+
+    return sorted(ops, key=functools.cmp_to_key(order))
 
 
 def _monoid(scatter: Op) -> Monoid | None:
@@ -253,28 +262,47 @@ def _window_indices(
     rw: Rewriter, access: IndexedAccess, reach: Reaches, tilings: Mapping[int, Tiling]
 ) -> Value:
     """The indices, counted from the start of each one's window. A scatter's -1 is dropped."""
-    parts, vector = [], access.vector_dim
-    for place, dim in enumerate(access.indexed_dims):
-        part = access.indices
-        part = part if vector is None else rw.slice_dim(part, vector, place, place + 1)
-        dims, most = shape(part), shape(access.operand)[dim] - access.sizes[dim]
-        ends = (0, most) if access.clamps else (-1, most + 1)
-        index = clamped(rw, part, *ends, scalar_type("i32"))
-        if dim not in reach:
-            parts.append(index.value)
-            continue
-        tiling, carrier = tilings[dim], reach[dim].carrier
-        position = IndexExpr(rw, rw.iota(dims, carrier))
-        group = position // Tiling.plain(dims[carrier], tiling.groups).step
-        start = (group * tiling.step + tiling.low % tiling.period) % tiling.period
-        ahead = index - start
-        local = rw.select(ahead < 0, (ahead + tiling.period).value, ahead.value)
-        for number, fixed in enumerate(tiling.fixed):
-            is_there = rw.compare("EQ", index.value, rw.broadcast(rw.index(fixed), dims))
-            is_beyond = IndexExpr(rw, local) >= tiling.high - tiling.low - access.sizes[dim] + 1
-            there = rw.broadcast(rw.index(tiling.high - tiling.low + number), dims)
-            local = rw.select(rw.elementwise("and", is_there, is_beyond), there, local)
-        if not access.clamps:
-            local = rw.select(index.within(most + 1), local, rw.broadcast(rw.index(-1), dims))
-        parts.append(local)
+    parts, vector, i32 = [], access.vector_dim, scalar_type("i32")
+    for dim, part in zip(access.indexed_dims, _components(rw, access), strict=True):
+        size = access.sizes[dim]
+        most = shape(access.operand)[dim] - size
+        if is_inside := dim in reach and reach[dim].is_inside:
+            index = IndexExpr(rw, rw.convert(part, i32))
+        else:
+            index = clamped(rw, part, *((0, most) if access.clamps else (-1, most + 1)), i32)
+        local = _in_window(index, size, tilings[dim], reach[dim].carrier) if dim in reach else index
+        if dim in reach and not (access.clamps or is_inside):
+            dropped = rw.full(shape(part), -1, i32)
+            parts.append(rw.select(index.within(most + 1), local.value, dropped))
+        else:
+            parts.append(local.value)
     return parts[0] if vector is None else rw.concatenate(parts, vector)
+
+
+def _components(rw: Rewriter, access: IndexedAccess) -> list[Value]:
+    """The indices into each indexed dimension. JAX has usually just joined them."""
+    count, vector = len(access.indexed_dims), access.vector_dim
+    if vector is None:
+        return [access.indices]
+    joined = producer(access.indices, "stablehlo.concatenate")
+    if joined is not None and [shape(x)[vector] for x in joined.operands] == [1] * count:
+        if int_attr(joined, "dimension") == vector:
+            return list(joined.operands)
+    return [rw.slice_dim(access.indices, vector, place, place + 1) for place in range(count)]
+
+
+def _in_window(index: IndexExpr, size: int, tiling: Tiling, carrier: int) -> IndexExpr:
+    """Where the `size` elements at `index` lie in the window of their position along `carrier`."""
+    b, dims = index.builder, shape(index.value)
+    position = IndexExpr(b, b.iota(dims, carrier))
+    group = position // Tiling.plain(dims[carrier], tiling.groups).step
+    ahead = index - (group * tiling.step + tiling.low % tiling.period) % tiling.period
+    local = IndexExpr(b, b.select(ahead < 0, (ahead + tiling.period).value, ahead.value))
+    own = place = tiling.high - tiling.low
+    # What lies beyond the window's own elements can only be among the fixed ones that follow them.
+    fixed = None
+    for start, stop in tiling.fixed_runs():
+        there = (index + (place - start)).value
+        fixed = there if fixed is None else b.select(index >= start, there, fixed)
+        place += stop - start
+    return local if fixed is None else IndexExpr(b, b.select(local >= own - size + 1, fixed, local.value))

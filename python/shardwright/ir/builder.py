@@ -1,7 +1,7 @@
 """Creating StableHLO operations."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from shardwright.ir.mlir import Attribute, Block, Location, Op, Type, Value, ir,
 from shardwright.ir.ops import operations, walk
 from shardwright.ir.sharding import Sharding, sharding_attr
 from shardwright.ir.types import dtype, element_type, scalar_type, shape, tensor, type_of_dtype
+
+FENCE = "shardwright.fence"
 
 
 def i64(number: int) -> Attribute:
@@ -31,6 +33,7 @@ class Builder:
     def __init__(self, point: ir.InsertionPoint | None = None, location: Location = None) -> None:
         self.point = point
         self.location = location
+        self._shared: dict[Hashable, Value] | None = None
 
     def move_before(self, op: Op) -> None:
         """Build in front of `op`, with its location."""
@@ -42,11 +45,12 @@ class Builder:
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """Build at the end of `block` for a while."""
-        outer, self.point = self.point, ir.InsertionPoint(block)
+        outer = self.point, self._shared
+        self.point, self._shared = ir.InsertionPoint(block), None
         try:
             yield
         finally:
-            self.point = outer
+            self.point, self._shared = outer
 
     @contextlib.contextmanager
     def before(self, op: Op) -> Iterator[None]:
@@ -57,6 +61,18 @@ class Builder:
             yield
         finally:
             self.point, self.location = outer
+
+    @contextlib.contextmanager
+    def sharing(self) -> Iterator[None]:
+        """Build equal operations only once for a while, which spares each later pass the copies.
+
+        Meanwhile nothing may be erased, and the builder may only move on within its block.
+        """
+        self._shared = {}
+        try:
+            yield
+        finally:
+            self._shared = None
 
     def created(self, op: Op) -> None:
         """Told of every operation that this builder inserts."""
@@ -84,7 +100,12 @@ class Builder:
 
     def hlo(self, name: str, operands: Sequence[Value], result: Type, **attributes: Any) -> Value:
         """The result of `stablehlo.NAME`."""
-        return self.create(f"stablehlo.{name}", operands, [result], attributes).result
+        if self._shared is None:
+            return self.create(f"stablehlo.{name}", operands, [result], attributes).result
+        if (key := (name, result, *operands, *attributes.items())) not in self._shared:
+            op = self.create(f"stablehlo.{name}", operands, [result], attributes)
+            self._shared[key] = op.result
+        return self._shared[key]
 
     def add_block(self, op: Op, arguments: Sequence[Type], region: int = 0) -> Block:
         locations = [self.location] * len(arguments)
@@ -243,6 +264,10 @@ class Builder:
 
     def barrier(self, x: Value) -> Value:
         return self.hlo("optimization_barrier", [x], x.type)
+
+    def fence(self, x: Value) -> Value:
+        """A barrier that only our partitioner heeds: in its regions, XLA may fuse across it."""
+        return self.hlo("optimization_barrier", [x], x.type, **{FENCE: ir.BoolAttr.get(True)})
 
     def reverse(self, x: Value, dims: Sequence[int]) -> Value:
         return self.hlo("reverse", [x], x.type, dimensions=i64_array(dims)) if dims else x

@@ -1,9 +1,11 @@
 """`optimization_barrier`, which passes its operands on, all at the same moment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from shardwright.ir.mlir import Op
-from shardwright.ir.types import shape
+from shardwright.ir.builder import FENCE, Builder
+from shardwright.ir.mlir import Op, Value
+from shardwright.ir.ops import has_attr
+from shardwright.ir.types import Shape, shape
 from shardwright.ops.factors import PARALLEL, Factor, Factors
 from shardwright.ops.registry import rule
 from shardwright.ops.rule import OpRule
@@ -22,6 +24,18 @@ class Barrier(OpRule):
                 dims = tuple(dim if k == number else None for k in range(len(op.operands)))
                 found.append(Factor(kind=PARALLEL, size=size, operands=dims, results=dims))
         return tuple(found)
+
+    def build(
+        self,
+        builder: Builder,
+        op: Op,
+        operands: Sequence[Value],
+        shapes: Sequence[Shape],
+        factors: Iterable[Factor],
+    ) -> list[Value]:
+        if has_attr(op, FENCE):
+            return list(operands)
+        return super().build(builder, op, operands, shapes, factors)
 
     def lowerings(self, op: Op, given: Given) -> Iterator[Lowering]:
         split = {

@@ -39,7 +39,7 @@ class Elementwise(OpRule):
             operands=operands,
             indices=tuple(identity(len(operand.shape)) for operand in operands),
             emit=emit,
-            key=None if len(op.attributes) else name,
+            key=(name, *op.attributes.items()) if len(op.attributes) else name,
             is_commutative=name == "stablehlo.add",
         )
         return [mapped]

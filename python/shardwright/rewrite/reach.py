@@ -33,6 +33,8 @@ class Reach(NamedTuple):
     """A dimension of the indices."""
     tiling: Tiling
     axes: Axes
+    is_inside: bool
+    """Whether no index needs clamping or dropping."""
 
 
 def reaches(op: Op, rw: Rewriter) -> dict[int, Reach]:
@@ -61,8 +63,8 @@ def reaches(op: Op, rw: Rewriter) -> dict[int, Reach]:
             axes = own or (() if is_taken else lying[to])
             elsewhere = [axis for d, some in enumerate(lying) if d != to for axis in some]
             fits = axes and lying[to] in (axes, ()) and not overlap(axes, tuple(elsewhere))
-            if fits and (tiling := _tiling(op, rw, access, dim, carrier, shard_count(axes))):
-                options.append(Reach(carrier, tiling, axes))
+            if fits and (reach := _reach(op, rw, access, dim, carrier, axes)):
+                options.append(reach)
         if own or options:
             reason = f"its indices along dimension {dim} are not known to stay near their position"
             found[dim] = require(min(options, key=lambda r: r.tiling.halo, default=None), reason)
@@ -83,10 +85,10 @@ def require_far(op: Op, rw: Rewriter) -> None:
     raise Decline("its indices stay near their position, so a halo serves it")
 
 
-def _tiling(
-    op: Op, rw: Rewriter, access: IndexedAccess, dim: int, carrier: int, groups: int
-) -> Tiling | None:
-    dims = shape(access.indices)
+def _reach(
+    op: Op, rw: Rewriter, access: IndexedAccess, dim: int, carrier: int, axes: Axes
+) -> Reach | None:
+    dims, groups = shape(access.indices), shard_count(axes)
     positions = np.arange(dims[carrier])
     given = {carrier: Span(positions, positions)}
     if access.vector_dim is not None:
@@ -101,7 +103,8 @@ def _tiling(
         first, last, is_used = _starts(found, extent - size, access.clamps, len(positions))
         return _covering(plain, first, last + size - 1, is_used, origins)
 
-    bounds.of(access.indices, spans)
+    starts = bounds.range(access.indices, spans)
+    is_inside = bool(starts.low.min() >= 0 and starts.high.max() <= extent - size)
     weights = Weights(op, spans)
     numbers = list(filter(weights.are_nan, bounds.nans))
     # What a gather reads in the case of NaN is lost. What a scatter writes has to arrive.
@@ -115,8 +118,8 @@ def _tiling(
     if fractions or (numbers and not access.clamps):
         core = windows(Bounds(integers(rw), numbers, fractions))
         if core and not core.fixed and tiling.low <= core.low and core.high <= tiling.high:
-            return replace(tiling, core=(core.low, core.high))
-    return tiling
+            tiling = replace(tiling, core=(core.low, core.high))
+    return Reach(carrier, tiling, axes, is_inside)
 
 
 def _starts(

@@ -21,7 +21,7 @@ def encode(b: Builder, x: Value) -> Value:
     is_finite = b.hlo("is_finite", [x], tensor(dims, scalar_type("i1")))
     codes = b.select(is_finite, b.convert(is_positive, byte), b.full(dims, 2, byte))
     # Otherwise the partitioner would send `x` with the cells beside it, and encode it on arrival.
-    return b.barrier(codes)
+    return b.fence(codes)
 
 
 def decode(b: Builder, codes: Value, element: Type) -> Value:

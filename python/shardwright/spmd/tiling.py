@@ -105,7 +105,7 @@ class Tiling:
             _sent(b, b.slice_dim(groups, dim + 1, start, stop), dim, -distance, is_coded)
             for distance, start, stop, is_coded in self._slabs(codes.are_smaller(element_type(x)))
         ]
-        for start, stop in self._fixed_runs():
+        for start, stop in self.fixed_runs():
             dims = (*before, self.groups, stop - start, *after)
             placed = [d + (d >= dim) for d in range(rank(x))]
             parts.append(b.broadcast(b.slice_dim(x, dim, start, stop), dims, placed))
@@ -129,7 +129,7 @@ class Tiling:
         for distance, start, stop, is_coded in self._slabs(has_codes):
             part = b.slice_dim(x, dim + 1, taken, taken := taken + stop - start)
             parts.append(placed(_sent(b, part, dim, distance, is_coded), dim + 1, start, self.step))
-        for start, stop in self._fixed_runs():
+        for start, stop in self.fixed_runs():
             part = b.slice_dim(x, dim + 1, taken, taken := taken + stop - start)
             if has_codes:
                 part = codes.decode(
@@ -149,7 +149,7 @@ class Tiling:
         total = b.reduce(monoid.name, x, monoid.constant(b, element_type(x)), [dim])
         return b.broadcast(total, shape(x), [d for d in range(rank(x)) if d != dim])
 
-    def _fixed_runs(self) -> Iterator[tuple[int, int]]:
+    def fixed_runs(self) -> Iterator[tuple[int, int]]:
         """Each lies within one group."""
         starts = [i for i in self.fixed if i - 1 not in self.fixed or not i % self.step]
         stops = [i + 1 for i in self.fixed if i + 1 not in self.fixed or not (i + 1) % self.step]
