@@ -15,7 +15,7 @@ from shardwright.ir.ops import (
     operations,
     terminator,
 )
-from shardwright.ir.sharding import Sharding, replicated
+from shardwright.ir.sharding import Sharding, replicated, shard_count
 from shardwright.ir.types import element_type, is_static_tensor, rank, shape
 from shardwright.memo import Memo
 from shardwright.ops.choices import (
@@ -54,8 +54,10 @@ class Role:
     """Whether our lowering is cheaper than XLA's, or one would spare the work on an operand."""
     moves_blocks: bool = False
     """Whether it needs a reshard, or a kernel that takes its operands as whole blocks."""
+    may_relayout: bool = False
+    """Whether other shardings could spare it a reshard, a message or work."""
     inner: Mapping[Op, "Role"] = field(default_factory=dict)
-    """For control flow, the roles in its blocks. The three flags above tell of any of them."""
+    """For control flow, the roles in its blocks. The four flags above tell of any of them."""
 
     @property
     def is_anchor(self) -> bool:
@@ -178,14 +180,22 @@ class Legality:
                 for each in allowed
             )
         is_kernel = ours.emit is not None and not any(need.reduction for need in ours.operands)
+        moves = gains or any(reshards(op, ours, given))
         return Role(
             rule=rule,
             lowering=ours,
             stock=stock,
             shifts=ours.emit is None and self._shifts(op, rule, ours),
             gains=gains,
-            moves_blocks=is_kernel or gains or any(reshards(op, ours, given)),
+            moves_blocks=is_kernel or moves,
+            may_relayout=moves or (is_kernel and not self._is_settled(ours)),
         )
+
+    def _is_settled(self, kernel: Lowering) -> bool:
+        """Whether all devices share the work, and send nothing but a summary."""
+        shardings = (*(need.sharding for need in kernel.operands), *kernel.results)
+        devices = max(shard_count(each.axes) for each in shardings)
+        return devices == self.target.mesh.size and (kernel.is_summary or not kernel.transfers)
 
     def _rests_elsewhere(self, op: Op, lowering: Lowering) -> bool:
         """Whether a result stays transposed or split, which gains if what follows can take that."""
@@ -235,6 +245,7 @@ class Legality:
             shifts=any(role.shifts for role in inner.values()),
             gains=any(role.gains for role in inner.values()),
             moves_blocks=moves or any(role.moves_blocks for role in inner.values()),
+            may_relayout=moves or any(role.may_relayout for role in inner.values()),
         )
 
 

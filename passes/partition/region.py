@@ -7,7 +7,7 @@ from shardwright.ir.builder import Builder
 from shardwright.ir.entry import is_hoisted_constant, is_public, state_argument_sharding
 from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import Op, Type, Value
-from shardwright.ir.ops import ancestors, producer, use_sites
+from shardwright.ir.ops import ancestors, inputs_of, producer, use_sites
 from shardwright.ir.sharding import signature_sharding
 from shardwright.ir.types import rank
 from shardwright.ops.choices import is_generated
@@ -69,10 +69,14 @@ def build_region(builder: Builder, strategy: Strategy, types: Sequence[Type]) ->
 
 
 def _has_choices(roles: Mapping[Op, Role], outputs: Sequence[Output]) -> bool:
-    """A lone kernel between fixed shardings has its cheapest lowering already."""
+    """Between fixed shardings, a lone kernel has its cheapest lowering, as do local ones."""
     kernels = [(op, role) for op, role in roles.items() if role.moves_blocks]
-    if len(kernels) != 1 or any(output.is_open for output in outputs):
+    if not kernels or any(output.is_open for output in outputs):
         return bool(kernels)
+    if not any(role.may_relayout for _, role in kernels):
+        return any(is_hoisted_constant(x) for op in roles for x in inputs_of(op))
+    if len(kernels) > 1:
+        return True
     [(kernel, role)] = kernels
     arrays = (x for op in roles if op != kernel for x in op.results if rank(x))
     is_alone = role.rule is not None and all(map(is_generated, arrays))

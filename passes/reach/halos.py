@@ -16,7 +16,7 @@ from shardwright.ir.indexed_access import (
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import body, int_attr, producer, users
 from shardwright.ir.types import element_type, is_integer, scalar_type, shape
-from shardwright.rewrite.reach import Reach, reaches
+from shardwright.rewrite.reach import IndexBounds, Reach, reaches
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.rewrite.sharded import require_sharded
@@ -40,7 +40,8 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
 
     After: a gather from each device's block, with two more elements on each side
     """
-    x, found = op.operands[0], {op: reaches(op, rw)}
+    x, known = op.operands[0], IndexBounds(rw)
+    found = {op: reaches(op, rw, known)}
     # With indices that every device has, XLA's sum of masked blocks sends each element once.
     is_summed = not (indices := rw.sharding(op.operands[1])) or not indices.axes
     is_whole = is_summed and is_returned_whole(op.result, x, rw.sharding)
@@ -48,7 +49,7 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
     for other in users(x):
         is_later = other.block == op.block and op.is_before_in_block(other)
         if other.name == _GATHER and other.operands[0] == x and is_later:
-            _join(found, other, rw)
+            _join(found, other, rw, known)
     tilings, windows, results = _shared(list(found.values())), x, {}
     with rw.sharing():
         for dim in reversed(tilings):
@@ -95,8 +96,9 @@ def _scatter(op: Op, rw: Rewriter, exact: bool) -> None:
     require(monoid.is_exact(element) == exact, reason)
     require(monoid.identity(element) is not None, f"{element} has no identity")
     require(not parts_may_overflow(monoid, element), f"a part could overflow {element}")
-    found = {op: reaches(op, rw)}
-    root, bases = _terms(op, monoid, found, rw)
+    known = IndexBounds(rw)
+    found = {op: reaches(op, rw, known)}
+    root, bases = _terms(op, monoid, found, rw, known)
     tilings = _shared(list(found.values()))
     rw.move_before(root)
     # Adding 0.0 would turn a -0.0 that nothing is scattered onto into 0.0.
@@ -139,7 +141,7 @@ def _monoid(scatter: Op) -> Monoid | None:
 
 
 def _terms(
-    first: Op, monoid: Monoid, found: dict[Op, Reaches], rw: Rewriter
+    first: Op, monoid: Monoid, found: dict[Op, Reaches], rw: Rewriter, known: IndexBounds
 ) -> tuple[Op, list[Value]]:
     """The end of the sum that `first` is a term of, and the terms that are not among `found`."""
 
@@ -147,7 +149,7 @@ def _terms(
         if op.block != first.block or rw.run.is_frozen(op):
             return False
         if op.name == _SCATTER:
-            return op in found or (_monoid(op) == monoid and _join(found, op, rw))
+            return op in found or (_monoid(op) == monoid and _join(found, op, rw, known))
         return bool(op.name == monoid.op_name)
 
     root = first
@@ -172,11 +174,11 @@ def _summands(op: Op) -> list[Value]:
     return list(op.operands)[: 1 if op.name == _SCATTER else 2]
 
 
-def _join(found: dict[Op, Reaches], op: Op, rw: Rewriter) -> bool:
+def _join(found: dict[Op, Reaches], op: Op, rw: Rewriter, known: IndexBounds) -> bool:
     """Add `op` to those that share a halo, unless that would be larger than two."""
     with contextlib.suppress(Decline):
         require(op not in found and not rw.run.is_frozen(op), "it is settled")
-        reach, model = reaches(op, rw), next(iter(found.values()))
+        reach, model = reaches(op, rw, known), next(iter(found.values()))
         require(_axes(reach) == _axes(model), "it is split in another way")
         apart = _shared(list(found.values()))
         for dim, tiling in _shared([*found.values(), reach]).items():
@@ -305,4 +307,8 @@ def _in_window(index: IndexExpr, size: int, tiling: Tiling, carrier: int) -> Ind
         there = (index + (place - start)).value
         fixed = there if fixed is None else b.select(index >= start, there, fixed)
         place += stop - start
-    return local if fixed is None else IndexExpr(b, b.select(local >= own - size + 1, fixed, local.value))
+    return (
+        local
+        if fixed is None
+        else IndexExpr(b, b.select(local >= own - size + 1, fixed, local.value))
+    )

@@ -1,6 +1,7 @@
 """How far the indices of a gather or scatter stray from the position of its data."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardwright.analysis.bounds import Bound, Bounds, Cases, as_range
-from shardwright.analysis.spans import Span, spans_of
+from shardwright.analysis.spans import Place, Span, Spans, spans_of
 from shardwright.analysis.weights import Weights
 from shardwright.errors import Decline, require
 from shardwright.ir.indexed_access import IndexedAccess, indexed_access
 from shardwright.ir.mlir import Op
 from shardwright.ir.sharding import Axes, overlap, shard_count
-from shardwright.ir.types import rank, shape
+from shardwright.ir.types import Shape, rank, shape
 from shardwright.rewrite.known_integers import integers
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.rewrite.sharded import require_sharded
@@ -37,9 +38,37 @@ class Reach(NamedTuple):
     """Whether no index needs clamping or dropping."""
 
 
-def reaches(op: Op, rw: Rewriter) -> dict[int, Reach]:
+class IndexBounds:
+    """What is known of indices. The corners of an interpolation share most of that.
+
+    It holds until the module changes.
+    """
+
+    def __init__(self, rw: Rewriter) -> None:
+        self._integers = integers(rw)
+        self._spans: dict[tuple[Shape, int], Spans] = {}
+        self._bounds: dict[Hashable, Bounds] = {}
+
+    def spans(self, access: IndexedAccess, dim: int, carrier: int) -> Spans:
+        """One box for each position along `carrier`, of the indices into `dim`."""
+        if (key := (dims := shape(access.indices), carrier)) not in self._spans:
+            positions = np.arange(dims[carrier])
+            self._spans[key] = spans_of(dims, {carrier: Span(positions, positions)})
+        given = dict(enumerate(self._spans[key]))
+        if access.vector_dim is not None:
+            given[access.vector_dim] = Span(*[access.indexed_dims.index(dim)] * 2)
+        return spans_of(dims, given)
+
+    def assuming(
+        self, carrier: int, numbers: Sequence[Place] = (), fractions: Sequence[Place] = ()
+    ) -> Bounds:
+        key = carrier, frozenset(numbers), frozenset(fractions)
+        return self._bounds.setdefault(key, Bounds(self._integers, numbers, fractions))
+
+
+def reaches(op: Op, rw: Rewriter, known: IndexBounds | None = None) -> dict[int, Reach]:
     """For each sharded dimension of the operand that is indexed. Declines unless all have one."""
-    access = indexed_access(op)
+    access, known = indexed_access(op), known or IndexBounds(rw)
     whole, taken = shape(access.operand), set(access.batching_dims.values())
     carriers = [
         dim
@@ -63,7 +92,7 @@ def reaches(op: Op, rw: Rewriter) -> dict[int, Reach]:
             axes = own or (() if is_taken else lying[to])
             elsewhere = [axis for d, some in enumerate(lying) if d != to for axis in some]
             fits = axes and lying[to] in (axes, ()) and not overlap(axes, tuple(elsewhere))
-            if fits and (reach := _reach(op, rw, access, dim, carrier, axes)):
+            if fits and (reach := _reach(op, known, access, dim, carrier, axes)):
                 options.append(reach)
         if own or options:
             reason = f"its indices along dimension {dim} are not known to stay near their position"
@@ -86,14 +115,10 @@ def require_far(op: Op, rw: Rewriter) -> None:
 
 
 def _reach(
-    op: Op, rw: Rewriter, access: IndexedAccess, dim: int, carrier: int, axes: Axes
+    op: Op, known: IndexBounds, access: IndexedAccess, dim: int, carrier: int, axes: Axes
 ) -> Reach | None:
-    dims, groups = shape(access.indices), shard_count(axes)
-    positions = np.arange(dims[carrier])
-    given = {carrier: Span(positions, positions)}
-    if access.vector_dim is not None:
-        given[access.vector_dim] = Span(*[access.indexed_dims.index(dim)] * 2)
-    spans, bounds = spans_of(dims, given), Bounds(integers(rw))
+    positions, groups = np.arange(shape(access.indices)[carrier]), shard_count(axes)
+    spans, bounds = known.spans(access, dim, carrier), known.assuming(carrier)
     extent, size = shape(access.operand)[dim], access.sizes[dim]
     plain = Tiling.plain(extent, groups)
     origins = positions // Tiling.plain(len(positions), groups).step * plain.step
@@ -108,7 +133,7 @@ def _reach(
     weights = Weights(op, spans)
     numbers = list(filter(weights.are_nan, bounds.nans))
     # What a gather reads in the case of NaN is lost. What a scatter writes has to arrive.
-    tiling = windows(Bounds(integers(rw), numbers) if numbers and access.clamps else bounds)
+    tiling = windows(known.assuming(carrier, numbers) if access.clamps else bounds)
     if tiling is None or len(tiling.fixed) > _MOST_FIXED:
         return None
     is_thin = 2 * tiling.halo <= plain.period - plain.step
@@ -116,7 +141,7 @@ def _reach(
         return None
     fractions = list(filter(weights.are_zero, bounds.floors))
     if fractions or (numbers and not access.clamps):
-        core = windows(Bounds(integers(rw), numbers, fractions))
+        core = windows(known.assuming(carrier, numbers, fractions))
         if core and not core.fixed and tiling.low <= core.low and core.high <= tiling.high:
             tiling = replace(tiling, core=(core.low, core.high))
     return Reach(carrier, tiling, axes, is_inside)
