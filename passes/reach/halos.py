@@ -14,7 +14,7 @@ from shardwright.ir.indexed_access import (
     indexed_access,
 )
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import body, int_attr, producer, users
+from shardwright.ir.ops import body, producer, users
 from shardwright.ir.types import element_type, is_integer, scalar_type, shape
 from shardwright.rewrite.reach import IndexBounds, Reach, reaches
 from shardwright.rewrite.registry import pattern
@@ -288,8 +288,7 @@ def _components(rw: Rewriter, access: IndexedAccess) -> list[Value]:
         return [access.indices]
     joined = producer(access.indices, "stablehlo.concatenate")
     if joined is not None and [shape(x)[vector] for x in joined.operands] == [1] * count:
-        if int_attr(joined, "dimension") == vector:
-            return list(joined.operands)
+        return list(joined.operands)
     return [rw.slice_dim(access.indices, vector, place, place + 1) for place in range(count)]
 
 
