@@ -222,14 +222,30 @@ def test_only_a_lone_process_compiles_two_versions_at_once(
     assert [thread.daemon for thread in compiling_threads] == [False] * threads
 
 
-def test_a_program_with_a_users_partitioner_is_compiled_in_their_thread(compiling_threads):
-    negated = custom_partitioning(lambda x: -x)
-    negated.def_partition(
+@pytest.fixture
+def negated():
+    function = custom_partitioning(lambda x: -x)
+    function.def_partition(
         lambda mesh, _, result: (mesh, jnp.negative, result.sharding, (result.sharding,)),
         sharding_rule="i j -> i j",
     )
+    return function
+
+
+def test_a_program_with_a_users_partitioner_is_compiled_in_their_thread(compiling_threads, negated):
     assert traffic(sw.jit(lambda u: negated(heat(u))), grid_of(16, 32))[0] == 3
     assert compiling_threads == {threading.current_thread()}
+
+
+def test_a_users_partitioner_whose_code_cannot_be_read_costs_the_rewrite(monkeypatch, negated):
+    def unreadable(text):
+        raise sw.InputError("an unknown spelling")
+
+    monkeypatch.setattr(restoring, "parse_hlo", unreadable)
+    monkeypatch.setenv("SHARDWRIGHT_STRICT", "0")
+    with pytest.warns(sw.RewriteWarning, match="an unknown spelling"):
+        sent = traffic(sw.jit(lambda u: negated(heat(u))), grid_of(16, 32))
+    assert sent == traffic(jax.jit(lambda u: negated(heat(u))), grid_of(16, 32))
 
 
 def test_a_failed_second_compilation_for_an_accelerator_is_no_verdict(

@@ -93,8 +93,14 @@ def test_a_function_overrides_enable_and_that_the_environment(grid, planned_for,
 
 
 def test_the_default_follows_the_platform_and_the_device():
-    kinds = [("cpu", "cpu"), ("cuda", ""), ("tpu", "TPU v5 lite"), ("tpu", "TPU v6 lite")]
-    assert [machine_for(*kind).name for kind in kinds] == ["cpu", "h100", "tpu-v5e", "tpu-v6e"]
+    kinds = {
+        "cpu": ("cpu", "cpu"),
+        "h100": ("cuda", "NVIDIA H200"),
+        "gpu": ("cuda", ""),
+        "tpu-v5e": ("tpu", "TPU v5 lite"),
+        "tpu-v6e": ("tpu", "TPU v6 lite"),
+    }
+    assert [machine_for(*kind).name for kind in kinds.values()] == list(kinds)
     assert cost_table(sw.Machine(), None) == CPU
     table = cost_table(sw.Machine(link=SLOW, memory_bandwidth=2e9), "tpu")
     assert (table.name, table.link.latency, table.link.bandwidth) == ("modified tpu-v6e", 26000, 10)

@@ -51,6 +51,17 @@ def test_a_gather_that_only_cpus_hoist_leaves_the_loop(platform):
     assert "manual_computation" in result.mlir_module()
 
 
+@pytest.mark.parametrize(("machine", "is_kept"), [(None, True), ("h100", False)])
+def test_an_export_keeps_a_small_convolution_unless_it_names_its_gpu(machine, is_kept):
+    def blur(u):
+        return lax.conv(jnp.pad(u, 1, "wrap")[None, None], jnp.ones((1, 1, 3, 3)), (1, 1), "VALID")
+
+    original = export.export(jax.jit(blur), platforms=["cuda"])(placed((64, 64), "d"))
+    text = sw.transform(original, machine=machine).mlir_module()
+    assert "manual_computation" in text
+    assert ("stablehlo.convolution" in text) == is_kept
+
+
 @pytest.mark.parametrize("function", [jnp.linalg.inv, lambda a: jnp.linalg.qr(a)[0]])
 def test_a_map_of_factorisations_is_regrouped_for_tpus(function):
     u = placed((64, 8, 8), "d")

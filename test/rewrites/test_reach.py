@@ -8,6 +8,7 @@ from jax import lax
 from jax.scipy.ndimage import map_coordinates
 from jax.sharding import PartitionSpec as P
 
+import shardwright as sw
 from support.forms import emitting
 from support.programs import check, mesh_of, sample
 
@@ -77,6 +78,33 @@ def test_a_cell_whose_value_counts_travels_whole(weigh):
 def test_a_nan_coordinate_reads_the_first_row_unless_a_weight_hides_it():
     outcome = check(lambda *a: advect(*a, order=0), GRID, *fields(), quick=True)
     assert outcome.ours.kinds == {"collective-permute": 4, "all-reduce": 2}
+
+
+@pytest.mark.parametrize(("way", "traffic"), [("get", (4, 24)), ("max", (2, 16))])
+def test_several_fixed_places_lie_behind_the_window(way, traffic):
+    """23 and 24 are on two devices."""
+
+    def fun(x, k):
+        c = k % 5
+        at = x.at[jnp.where(c < 2, (jnp.arange(N) + c) % N, jnp.where(c == 2, 3, 20 + c))]
+        return at.get() if way == "get" else at.max(3 * k)
+
+    args = (sample((N,), "int32"), ROWS), (sample((N,), "int32", 1), ROWS)
+    outcome = check(fun, LINE, *args, pipeline="sw-inline,sw-normalize,sw-indexing,sw-partition")
+    assert len(set(args[1][0] % 5)) == 5
+    assert outcome.traffic == traffic
+
+
+def test_the_corners_of_an_interpolation_share_their_arithmetic():
+    arrays = [jax.device_put(x, jax.NamedSharding(GRID, spec)) for x, spec in fields()]
+    original = jax.export.export(jax.jit(advect))(*arrays)
+    global_view = sw.transform(original, "sw-inline,sw-normalize,sw-indexing")
+    assert global_view.mlir_module().count("stablehlo.divide") == 2
+    # The fences around the byte codes are stored like any barrier, and no region has one.
+    stored = jax.export.deserialize(global_view.serialize())
+    np.testing.assert_allclose(jax.jit(stored.call)(*arrays), advect(*arrays), rtol=1e-6)
+    assert "optimization_barrier" in global_view.mlir_module()
+    assert "optimization_barrier" not in sw.transform(original).mlir_module()
 
 
 def test_deposits_share_one_halo_and_put_nan_where_stock_does():

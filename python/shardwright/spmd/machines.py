@@ -52,6 +52,8 @@ H100 = replace(
     max_unrolled_ops=160,
     max_shifted_taps=81,
 )
+# An export may run on any GPU, and shifts were timed against the convolutions of only one.
+GPU = replace(H100, name="gpu", max_shifted_taps=0)
 # Four ports share 1,600 Gbit/s, and HBM gives 819 GB/s. A product in float32 takes six passes of
 # the matrix unit, which does 197 TFLOPS in bfloat16.
 TPU_V5E = replace(
@@ -79,7 +81,7 @@ TPU_V6E = replace(
 
 
 def built_in() -> dict[str, Machine]:
-    return {machine.name: machine for machine in (CPU, H100, TPU_V5E, TPU_V6E, ACCELERATOR)}
+    return {machine.name: machine for machine in (CPU, H100, GPU, TPU_V5E, TPU_V6E, ACCELERATOR)}
 
 
 def machine_for(platform: str | None, device_kind: str = "") -> Machine:
@@ -88,4 +90,6 @@ def machine_for(platform: str | None, device_kind: str = "") -> Machine:
         return CPU
     if platform == "tpu":
         return TPU_V5E if device_kind.startswith(("TPU v5 lite", "TPU v5e")) else TPU_V6E
-    return H100 if platform in ("gpu", "cuda", "rocm") else ACCELERATOR
+    if platform in ("gpu", "cuda", "rocm"):
+        return H100 if device_kind else GPU
+    return ACCELERATOR
