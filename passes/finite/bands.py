@@ -72,7 +72,7 @@ def bands(run: Run, options: BandOptions) -> None:
     for each in sums:
         builder.move_before(each.op)
         key = each.op.block, each.band
-        shared = blocks.setdefault(key, Blocks(builder, each.band, each.shards > 1))
+        shared = blocks.setdefault(key, Blocks(builder, each.band, each.shards > 1, run.machine))
         each.op.result.replace_all_uses_with(_on_band(each, shared))
     if sums:
         run.changed()

@@ -29,6 +29,7 @@ from shardwright.ir.types import (
 from shardwright.ops.factors import PARALLEL
 from shardwright.ops.registry import known_factors
 from shardwright.passes.finite.support import Band
+from shardwright.spmd.cost import Machine
 from shardwright.spmd.index_expr import IndexExpr
 from shardwright.spmd.tiling import Tiling
 
@@ -93,8 +94,9 @@ def matrices_under(view: View) -> set[View]:
 class Blocks:
     """Builds the blocks of arrays for one band. They are shared within one block of operations."""
 
-    def __init__(self, builder: Builder, band: Band, is_sharded: bool) -> None:
+    def __init__(self, builder: Builder, band: Band, is_sharded: bool, machine: Machine) -> None:
         self.builder, self.band, self.is_sharded = builder, band, is_sharded
+        self._stores = machine.stores_steps
         self._made: dict[View, Value] = {}
         self._sizes: dict[View, int] = {}
         self._follows: dict[View, bool] = {}
@@ -221,7 +223,10 @@ class Blocks:
     def _cut(self, view: View) -> Value:
         """From the whole array."""
         b, (dim, tiling), *rest = self.builder, *self.tilings(view).items()
-        x = tiling.windows(b, view.value, dim)
+        x, is_minor = view.value, dim == rank(view.value) - 1
+        if self.is_sharded and self._stores and is_minor and producer(x, "stablehlo.concatenate"):
+            x = b.barrier(x)  # XLA:CPU would join it once for the halos, and again for the rest
+        x = tiling.windows(b, x, dim)
         x = b.transpose(x, [dim, *(d for d in range(rank(x)) if d != dim)])
         for dim, tiling in rest:
             starts = self.indices((tiling.groups, tiling.width, 1), 0, tiling).value

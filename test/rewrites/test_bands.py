@@ -39,6 +39,13 @@ def test_an_image_gets_both_halos_before_it_grows():
     assert outcome.traffic == (3, 4 * 2 * (16 + 18))
 
 
+@pytest.mark.parametrize(("machine", "barriers"), [("cpu", 1), ("h100", 0)])
+def test_cpus_store_an_image_between_its_two_halos(machine, barriers):
+    u = jax.device_put(sample((64, 32)), NamedSharding(GRID, BOTH))
+    text = sw.transform(jax.jit(upsample).lower(u).as_text(), "finite", machine=machine)
+    assert text.count("optimization_barrier") == barriers
+
+
 def test_the_default_keeps_the_nan_that_a_zero_weight_spreads():
     u = sample((32, 64))
     u[3, 3] = np.inf
