@@ -1,5 +1,7 @@
 """Gathers and scatters near their own position, and the sources and receivers of time loops."""
 
+import tracemalloc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,6 +107,27 @@ def test_the_corners_of_an_interpolation_share_their_arithmetic():
     np.testing.assert_allclose(jax.jit(stored.call)(*arrays), advect(*arrays), rtol=1e-6)
     assert "optimization_barrier" in global_view.mlir_module()
     assert "optimization_barrier" not in sw.transform(original).mlir_module()
+
+
+def test_the_analysis_of_long_indices_holds_one_gather_at_a_time():
+    length = 1 << 17
+    line = jax.ShapeDtypeStruct((length,), "int32", sharding=jax.NamedSharding(LINE, ROWS))
+
+    def peak(taps):
+        def fun(c, k):
+            return sum(c[(jnp.arange(length) + k % 5 + tap) % length] for tap in range(taps))
+
+        text = jax.jit(fun).lower(line, line).as_text()
+        tracemalloc.start()
+        try:
+            assert "operand_batching_dims" in sw.transform(
+                text, "sw-inline,sw-normalize,sw-indexing"
+            )
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(8) < 1.5 * peak(2)
 
 
 def test_deposits_share_one_halo_and_put_nan_where_stock_does():

@@ -88,6 +88,8 @@ class Bounds:
         """Where a float that may be NaN was made an integer."""
         self.floors: list[Place] = []
         """Where a float was rounded down."""
+        self.held = 0
+        """About how many numbers it keeps."""
         self._integers, self._numbers, self._fractions = integers, numbers, fractions
         self._found: dict[Place, Bound] = {}
         self._tables: dict[Value, Array | None] = {}
@@ -103,6 +105,7 @@ class Bounds:
                     found = self._enumerated(found, place)
             self._depth -= 1
             self._found[place] = found
+            self.held += (found.rows if isinstance(found, Pieces) else found)[0].size
         return found
 
     def range(self, value: Value, spans: Spans) -> Range:
@@ -111,6 +114,7 @@ class Bounds:
     def forget(self) -> None:
         """Free what was found for the boxes so far."""
         self._found.clear()
+        self.held = 0
 
     def unknown(self, value: Value) -> Range:
         return ranges.anything(element_type(value))

@@ -22,7 +22,7 @@ from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.tiling import Tiling
 
 _MOST_FIXED, _MOST_NEIGHBORS = 8, 8
-_LONGEST = 1 << 22
+_LONGEST = _MOST_HELD = 1 << 22
 
 Indices = NDArray[np.int64]
 
@@ -62,6 +62,8 @@ class IndexBounds:
     def assuming(
         self, carrier: int, numbers: Sequence[Place] = (), fractions: Sequence[Place] = ()
     ) -> Bounds:
+        if sum(each.held for each in self._bounds.values()) > _MOST_HELD:
+            self._bounds.clear()
         key = carrier, frozenset(numbers), frozenset(fractions)
         return self._bounds.setdefault(key, Bounds(self._integers, numbers, fractions))
 
@@ -133,7 +135,7 @@ def _reach(
     weights = Weights(op, spans)
     numbers = list(filter(weights.are_nan, bounds.nans))
     # What a gather reads in the case of NaN is lost. What a scatter writes has to arrive.
-    tiling = windows(known.assuming(carrier, numbers) if access.clamps else bounds)
+    tiling = windows(known.assuming(carrier, numbers) if numbers and access.clamps else bounds)
     if tiling is None or len(tiling.fixed) > _MOST_FIXED:
         return None
     is_thin = 2 * tiling.halo <= plain.period - plain.step
