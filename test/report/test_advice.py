@@ -78,6 +78,18 @@ def test_one_reason_and_its_remedy(fun, why, remedy):
     assert remedy in facts["remedy"] if remedy else "remedy" not in facts
 
 
+@pytest.mark.parametrize("access", [lambda at, u: at.get(), lambda at, u: at.max(u)])
+@pytest.mark.parametrize("is_bounded", [True, False])
+def test_only_an_unbounded_index_is_told_to_state_its_bound(access, is_bounded):
+    def fun(u, k):
+        return access(u.at[(jnp.arange(64) + (k % 3 if is_bounded else k)) % 64], u)
+
+    line = array("d", shape=(64,), mesh=mesh_of(d=8), dtype="int32")
+    facts = lead_of(sw.explain(sw.jit(fun), line, line))
+    assert ("shardwright's plan" in facts["why"]) == is_bounded
+    assert ("jnp.clip" in facts.get("remedy", "")) != is_bounded
+
+
 def test_the_exact_pipeline_names_the_default_one():
     report = sw.explain(
         sw.jit(lambda u: jnp.cumsum(u, 0), pipeline="exact"), array("y", shape=(64,))

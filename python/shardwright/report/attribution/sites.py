@@ -20,7 +20,7 @@ from shardwright.report.attribution.labels import Key, Label
 from shardwright.xla.collective_stats import KINDS
 from shardwright.xla.hlo import Frame
 
-_WHILE = "stablehlo.while"
+_WHILE, _CONCATENATE = "stablehlo.while", "stablehlo.concatenate"
 _READS_ACROSS = frozenset(
     f"stablehlo.{name}"
     for name in """concatenate convolution dynamic_slice dynamic_update_slice gather pad
@@ -212,10 +212,19 @@ def _last(steps: list[Op]) -> Op:
 
 
 def written_collectives(module: Module | None) -> frozenset[tuple[str, Frame]]:
-    """The kind and position of each collective that a module spells out."""
+    """The kind and position of each collective that a module spells out.
+
+    So does a halo that a pass has joined to the operand of a gather or scatter, and left to XLA.
+    """
     kinds = {f"stablehlo.{kind.replace('-', '_')}": kind for kind in KINDS}
+    kinds[_CONCATENATE] = "collective-permute"
     ops = [op for op in walk(module.operation) if op.name in kinds] if module else []
-    return frozenset((kinds[op.name], frame) for op in ops for frame in _label(op).stack[:1])
+    return frozenset(
+        (kinds[op.name], frame)
+        for op, label in zip(ops, map(_label, ops), strict=True)
+        if op.name != _CONCATENATE or label.primitive.startswith(("gather", "scatter"))
+        for frame in label.stack[:1]
+    )
 
 
 def frame_at(position: Position) -> Frame:
