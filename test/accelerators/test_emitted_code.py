@@ -13,6 +13,7 @@ from shardwright.integration.targets import checked_target, compiler_for
 from shardwright.ir.modules import parse_module
 from shardwright.rewrite.pipeline import run_pipeline
 from shardwright.rewrite.run import Run
+from shardwright.spmd.machines import machine_for
 from support.programs import mesh_of
 
 TPU, GPU = "tpu:v6e:2x4", "gpu:h100:8"
@@ -54,6 +55,7 @@ def compiled(target, step, side, rewritten=True):
     result = sharding.update(spec=PartitionSpec(*stacked, "x", "y"))
     text = jax.jit(step, out_shardings=result).lower(u).as_text()
     run = Run(parse_module(text), hardware.platform)
+    run.machine = machine_for(hardware.platform, hardware.device_kind)
     if rewritten:
         run_pipeline(run, "default")
     with compiler_for(hardware, run.module) as compile_:
