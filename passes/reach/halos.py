@@ -272,12 +272,14 @@ def _window_indices(
             index = IndexExpr(rw, rw.convert(part, i32))
         else:
             index = clamped(rw, part, *((0, most) if access.clamps else (-1, most + 1)), i32)
-        local = _in_window(index, size, tilings[dim], reach[dim].carrier) if dim in reach else index
-        if dim in reach and not (access.clamps or is_inside):
+        if dim not in reach:
+            parts.append(index.value)
+            continue
+        local = _in_window(index, size, tilings[dim], reach[dim].carrier)
+        if not (access.clamps or is_inside):
             dropped = rw.full(shape(part), -1, i32)
-            parts.append(rw.select(index.within(most + 1), local.value, dropped))
-        else:
-            parts.append(local.value)
+            local = rw.select(index.within(most + 1), local, dropped)
+        parts.append(local)
     return parts[0] if vector is None else rw.concatenate(parts, vector)
 
 
@@ -292,13 +294,13 @@ def _components(rw: Rewriter, access: IndexedAccess) -> list[Value]:
     return [rw.slice_dim(access.indices, vector, place, place + 1) for place in range(count)]
 
 
-def _in_window(index: IndexExpr, size: int, tiling: Tiling, carrier: int) -> IndexExpr:
+def _in_window(index: IndexExpr, size: int, tiling: Tiling, carrier: int) -> Value:
     """Where the `size` elements at `index` lie in the window of their position along `carrier`."""
     b, dims = index.builder, shape(index.value)
     position = IndexExpr(b, b.iota(dims, carrier))
     group = position // Tiling.plain(dims[carrier], tiling.groups).step
     ahead = index - (group * tiling.step + tiling.low % tiling.period) % tiling.period
-    local = IndexExpr(b, b.select(ahead < 0, (ahead + tiling.period).value, ahead.value))
+    local = b.select(ahead < 0, (ahead + tiling.period).value, ahead.value)
     own = place = tiling.high - tiling.low
     # What lies beyond the window's own elements can only be among the fixed ones that follow them.
     fixed = None
@@ -306,8 +308,4 @@ def _in_window(index: IndexExpr, size: int, tiling: Tiling, carrier: int) -> Ind
         there = (index + (place - start)).value
         fixed = there if fixed is None else b.select(index >= start, there, fixed)
         place += stop - start
-    return (
-        local
-        if fixed is None
-        else IndexExpr(b, b.select(local >= own - size + 1, fixed, local.value))
-    )
+    return local if fixed is None else b.select(IndexExpr(b, local) >= own - size + 1, fixed, local)

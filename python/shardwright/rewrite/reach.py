@@ -22,7 +22,9 @@ from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.tiling import Tiling
 
 _MOST_FIXED, _MOST_NEIGHBORS = 8, 8
-_LONGEST = _MOST_HELD = 1 << 22
+_LONGEST = 1 << 22
+_MOST_HELD = 1 << 22
+"""Numbers. Kept from one gather to the next, the cases of long indices would take gigabytes."""
 
 Indices = NDArray[np.int64]
 
