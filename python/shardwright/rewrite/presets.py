@@ -14,6 +14,7 @@ _STAGES = (
     "sw-leaves",
     "sw-regroup",
     "sw-loops",
+    "sw-broadcasts",
     "sw-projections",
     "sw-unflatten",
     "sw-indexing",
