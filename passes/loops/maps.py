@@ -95,7 +95,7 @@ def as_map(loop: Op, recurrences: bool = False) -> RowMap:
         elif total := as_total(loop, carry):
             totals.append(total)
         else:
-            require(recurrences, "it is a recurrence")
+            require(recurrences, "each trip of the loop depends on the one before")
     shared = {value: value for value in captured_values(loop)} | carried
     read = [t for value in shared if (t := _table(loop, value, None, indices))]
     read = [ScannedOperand(t.inner, shared[t.inner], t.dim, t.rows, t.accesses, None) for t in read]

@@ -90,7 +90,9 @@ class Cutter:
         pin = None if access.vector_dim is None else (access.vector_dim, component)
         contents = integers(self.rw).contents(access.indices, pin)
         if contents.array is None:
-            require(contents.is_uniform, f"the starts along dimension {dim} vary at run time")
+            require(
+                contents.is_uniform, f"its indices into dimension {dim} are known only at run time"
+            )
             self.run_time[dim] = component
             return np.zeros(extents, np.int64)
         for index_dim, data_dim in access.batch_dims.items():

@@ -90,6 +90,69 @@ def test_only_an_unbounded_index_is_told_to_state_its_bound(access, is_bounded):
     assert ("jnp.clip" in facts.get("remedy", "")) != is_bounded
 
 
+LINE = mesh_of(d=8)
+ROWS, COLUMNS = array("d", mesh=LINE), array(None, "d", mesh=LINE)
+TOKENS = array("d", shape=(256,), mesh=LINE, dtype="int32")
+DEPENDS = "the result depends on the data of every device in the group"
+SHARES = "its operands share a mesh axis, so one of them has to move"
+DIFFERS = "its operands are sharded in different ways"
+
+
+def iterated(step):
+    return lambda *args: lax.fori_loop(0, 4, lambda _, h: step(*args[:-1], h), args[-1])
+
+
+@pytest.mark.parametrize(
+    ("fun", "arguments", "cause", "why"),
+    [
+        (jnp.add, (ROWS, COLUMNS), "reshards an array", DIFFERS),
+        (jnp.add, (array(("x", "y")), array(("y", "x"))), "needs elements", DIFFERS),
+        (jnp.matmul, (ROWS, ROWS), "gathers the whole array", SHARES),
+        (lambda i: jnp.bincount(i, length=16), (TOKENS,), "update of s32[16] combines", DEPENDS),
+        (
+            iterated(lambda a, b, h: jnp.tanh(h @ a) @ b),
+            (COLUMNS, ROWS, array(shape=(8, 64), mesh=LINE)),
+            "combines each device's partial result",
+            DEPENDS,
+        ),
+        (
+            iterated(lambda a, v: jnp.tanh(a @ v)),
+            (ROWS, array("d", shape=(64,), mesh=LINE)),
+            "gathers f32[64@d]",
+            SHARES,
+        ),
+    ],
+)
+def test_the_reason_is_about_the_collective(fun, arguments, cause, why):
+    facts = lead_of(sw.explain(sw.jit(fun), *arguments))
+    assert cause in facts["cause"]
+    assert facts["why"] == why
+
+
+def test_a_row_that_all_devices_read_is_no_partial_result():
+    facts = lead_of(sw.explain(sw.jit(lambda u: u - u[0]), array("d", shape=(512, 64), mesh=LINE)))
+    assert facts["cause"].endswith("needs elements that other devices hold")
+
+
+def test_a_lookup_names_its_table_and_is_not_told_to_bound_its_index():
+    facts = lead_of(sw.explain(sw.jit(lambda table, i: table[i]), ROWS, TOKENS))
+    assert facts["cause"].startswith("an indexed read of f32[64@d,64]")
+    assert facts["why"] == "its indices into dimension 0 are known only at run time"
+    assert "not indexed" in facts["remedy"] and "jnp.clip" not in facts["remedy"]
+
+
+def test_a_solve_does_not_borrow_the_reason_of_its_pivots():
+    vector = array("d", shape=(256,), mesh=LINE)
+    report = sw.explain(sw.jit(jnp.linalg.solve), array("d", shape=(256, 256), mesh=LINE), vector)
+    assert lead_of(report)["why"].startswith("it needs a whole sharded dimension")
+
+
+def test_a_permute_of_whole_blocks_shows_both_layouts():
+    turned = sw.jit(lambda u: 2 * u, out_shardings=NamedSharding(MESH, P(("y", "x"))))
+    facts = lead_of(sw.explain(turned, array(("x", "y"))))
+    assert facts["layout"] == "f32[64@(x,y),64] -> f32[64@(y,x),64]"
+
+
 def test_the_exact_pipeline_names_the_default_one():
     report = sw.explain(
         sw.jit(lambda u: jnp.cumsum(u, 0), pipeline="exact"), array("y", shape=(64,))

@@ -52,8 +52,8 @@ func.func @total(%x: tensor<16xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"y"}]
 
 // CHECK-LABEL: @recurrence
 // CHECK-NOT: sdy.manual_computation
-// WHY-DAG: map_own_rows declined stablehlo.while: it is a recurrence
-// WHY-DAG: sum_own_rows declined stablehlo.while: it is a recurrence
+// WHY-DAG: map_own_rows declined stablehlo.while: each trip of the loop depends on the one before
+// WHY-DAG: sum_own_rows declined stablehlo.while: each trip of the loop depends on the one before
 sdy.mesh @mesh = <["x"=2, "y"=4]>
 func.func @recurrence(%x: tensor<16xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"y"}]>}, %start: tensor<1xf32>) -> tensor<1xf32> {
   %zero = stablehlo.constant dense<0> : tensor<i32>

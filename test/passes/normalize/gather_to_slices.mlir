@@ -53,7 +53,7 @@ func.func @local_shuffle(%x: tensor<12x4xf32>) -> tensor<10x4xf32> {
 
 // CHECK-LABEL: @run_time_indices
 // CHECK: stablehlo.gather
-// WHY-DAG: gather_to_slices declined stablehlo.gather: the starts along dimension 0 vary at run time
+// WHY-DAG: gather_to_slices declined stablehlo.gather: its indices into dimension 0 are known only at run time
 func.func @run_time_indices(%x: tensor<12x4xf32>, %at: tensor<3xi32>) -> tensor<3x4xf32> {
   %r = "stablehlo.gather"(%x, %at) <{dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>, slice_sizes = array<i64: 1, 4>}> : (tensor<12x4xf32>, tensor<3xi32>) -> tensor<3x4xf32>
   return %r : tensor<3x4xf32>

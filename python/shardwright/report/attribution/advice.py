@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from shardwright.ir.sharding import shard_count
 from shardwright.report.attribution.blame import Culprit
 from shardwright.report.attribution.causes import is_partial_result
+from shardwright.report.attribution.declined import NOTHING_LESS
 from shardwright.report.attribution.layouts import Change
 from shardwright.report.attribution.sites import Site
 from shardwright.report.subjects import Subject
@@ -16,10 +17,9 @@ _BY_HAND = "call it inside shard_map, so that each device works on its own block
 _FINITE = 'use pipeline="finite", if the data holds no NaN and no infinity'
 _AUTO = "wrap this step in shardwright.auto, with an out_sharding that keeps the result split"
 _EVEN = "pad it to a multiple of its number of shards, or use it inside the function"
-_BOUND = (
-    "if each index stays near its own position, state that with jnp.clip; otherwise shard the "
-    "array along a dimension that is not indexed"
-)
+_NOT_INDEXED = "shard the array along a dimension that is not indexed, or replicate it"
+_BOUND = "if each index stays near its own position, state that with jnp.clip"
+_PRODUCTS = ("dot_general", "conv_general_dilated")
 _FOR_GATHERS = {
     "custom_call": _BY_HAND,
     "custom_partitioning": "give the call a sharding rule that covers this layout",
@@ -53,6 +53,8 @@ def advice_on(
     """`refusal` is the most telling reason that a pass gave, if any did."""
     if asked := _asked_for(culprit, change):
         return asked
+    if site and site.is_elementwise and site.has_clashing_operands and not culprit.is_ours:
+        return Advice("its operands are sharded in different ways", "if you can, shard them alike")
     if site and site.is_elementwise and change and change[1].dims == site.results[0].dims:
         later = (
             "look for a sharding constraint, out_shardings or an operation on whole arrays that "
@@ -67,16 +69,19 @@ def advice_on(
     if site and not culprit.label.in_gradient and _is_replicated_by_type(site, sent):
         return Advice(f"on Explicit axes, JAX types its result as {site.results[0].text}", _AUTO)
     is_band = refusal is not None and 'pipeline="finite"' in refusal
-    is_avoidable = is_band or (refusal and culprit.label.in_loop)
-    if is_partial_result(sent.kind, culprit.label) and not is_avoidable:
+    is_final = refusal is None or refusal.endswith(NOTHING_LESS) or culprit.label.is_indexing
+    is_avoidable = is_band or (culprit.label.in_loop and not is_final)
+    if is_partial_result(sent.kind, culprit, site) and not is_avoidable:
         return Advice("the result depends on the data of every device in the group")
-    remedy = _FINITE if is_band else _remedy(culprit)
+    remedy = _FINITE if is_band else _remedy(culprit, site, refusal)
     if subject.dropped:
         return Advice("the audit dropped the rewrite", remedy)
     if subject.module is None:  # a compiled program does not say whether it was rewritten
         return Advice(None, remedy)
     if subject.run is None:
         return Advice("the program is not rewritten", _REWRITE)
+    if is_final and culprit.label.primitive in _PRODUCTS and site and site.has_clashing_operands:
+        return Advice("its operands share a mesh axis, so one of them has to move")
     if refusal and "would reorder" in refusal and subject.pipeline == "exact":
         remedy = 'use pipeline="default", which may reorder floating-point sums'
     elif refusal and "number of trips is unknown" in refusal:
@@ -128,10 +133,13 @@ def _unevenness(change: Change) -> str | None:
     return None
 
 
-def _remedy(culprit: Culprit) -> str | None:
+def _remedy(culprit: Culprit, site: Site | None, refusal: str | None) -> str | None:
     primitive = culprit.label.primitive.partition("-")[0]
     if primitive in _NEEDS_WHOLE_DIMENSIONS:
         return _ELSEWHERE
-    if primitive in ("gather", "scatter"):
-        return _BOUND
+    if site and site.indexing and site.indexing.is_across_shards:
+        may_be_near = site.indexing.has_positions and refusal and "run time" in refusal
+        return (
+            f"{_BOUND}; otherwise {_NOT_INDEXED}" if may_be_near else f"if you can, {_NOT_INDEXED}"
+        )
     return _FOR_GATHERS.get(primitive) if culprit.gathers else None

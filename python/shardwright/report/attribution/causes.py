@@ -84,17 +84,28 @@ def cause(kind: str, culprit: Culprit, site: Site | None, axes_of: AxesOf, whole
         return "a loop needs all devices to agree on when to stop"
     if kind == "all-reduce" and label.is_callback:
         effect = "runs on one device, which sends its result to the others"
-    elif is_partial_result(kind, label):
+    elif is_partial_result(kind, culprit, site):
         effect = "combines each device's partial result"
     elif kind == "all-to-all":
-        effect = "reshards it, to split it along another dimension"
+        is_subject = site is None or len({x for x in site.operands if x.axis_names}) < 2
+        effect = (
+            f"reshards {'it' if is_subject else 'an array'}, to split it along another dimension"
+        )
     else:
         effect = "needs elements that other devices hold"
     return f"{operation_in_words(label, site, 'an array')} {effect}"
 
 
-def is_partial_result(kind: str, label: Label) -> bool:
-    return kind in ("all-reduce", "reduce-scatter") and _family(label.primitive) not in _MOVES
+def is_partial_result(kind: str, culprit: Culprit, site: Site | None) -> bool:
+    """XLA also hands a few elements to all devices by an all-reduce, with zeros from the others."""
+    if kind not in ("all-reduce", "reduce-scatter"):
+        return False
+    family = _family(culprit.label.primitive)
+    if site and site.indexing and family == "scatter":
+        return not site.indexing.is_across_shards
+    # In `x - x[0]`, the subtraction has the label of a row that is far smaller than its block.
+    is_thin = site and site.is_elementwise and culprit.bytes < site.results[0].local_size
+    return family not in _MOVES and not is_thin
 
 
 def _gather_cause(culprit: Culprit, site: Site | None, axes_of: AxesOf, whole: bool) -> str:

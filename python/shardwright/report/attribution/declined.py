@@ -10,26 +10,28 @@ from collections.abc import Iterable
 from shardwright.ir.locations import Position
 from shardwright.report.attribution.blame import Culprit
 from shardwright.report.attribution.labels import Label
-from shardwright.report.attribution.sites import frame_at
+from shardwright.report.attribution.sites import INDEXING, frame_at
 from shardwright.report.model.findings import Source, Unit
 from shardwright.rewrite.presets import IF_PROFITABLE, INLINE
 from shardwright.rewrite.registry import registry
 from shardwright.rewrite.run import Refusal, UnitDecision
 from shardwright.xla.hlo import Frame
 
-_INDEXING = ("stablehlo.gather", "stablehlo.scatter")
 _FOREIGN = ("custom_call", "ffi_call", "pallas_call")
 _PARTITIONER = "sw-partition"
 _TELLING = re.compile(
     r"\b(would|could|may|XLA|unknown|not known|no (smaller|more|better|exchange)|side effects"
-    r"|finite|var(y|ies)|recurrence|needs it flat)\b"
+    r"|finite|var(y|ies)|run time|one before|needs it flat)\b"
 )
 """In the refusal of a pattern that matched. "It is not a roll" only says that one did not."""
+NOTHING_LESS = "no rewrite would send less"
+_ROW_ACCESS = ("dynamic_slice", "dynamic_update_slice", "squeeze", "while")
 _IDLE = ("it is settled", "no rewrite reduced communication", "the audit found")
 
 
 class Refusals:
-    def __init__(self, refusals: Iterable[Refusal]) -> None:
+    def __init__(self, refusals: Iterable[Refusal], is_exact: bool) -> None:
+        self._is_exact = is_exact
         self._at: dict[Frame, list[Refusal]] = defaultdict(list)
         self._overall: list[Refusal] = []
         for refusal in refusals:
@@ -48,8 +50,9 @@ class Refusals:
         ranked = []
         for refusal in self._found(kind, culprit):
             reason = refusal.reason.removeprefix("it splits the region: ")
-            reason = reason.replace("which XLA does as well", "and no rewrite would send less")
-            if reason.startswith(_IDLE):
+            reason = reason.replace("which XLA does as well", f"and {NOTHING_LESS}")
+            reason = reason.removeprefix("it is or holds a kernel, and ")
+            if self._is_idle(reason, culprit.label):
                 continue
             if refusal.operation == "builtin.module":
                 # Other passes speak of the whole module only to say that it is not their case.
@@ -62,6 +65,13 @@ class Refusals:
             elif _TELLING.search(reason):
                 ranked.append((1, reason))
         return min(ranked, key=lambda pair: pair[0], default=(0, None))[1]
+
+    def _is_idle(self, reason: str, label: Label) -> bool:
+        if "would reorder" in reason:  # otherwise the pattern's inexact twin had another reason
+            return not self._is_exact
+        if "the one before" in reason:  # it explains why rows are fetched one by one, and no more
+            return label.primitive not in _ROW_ACCESS and not label.is_indexing
+        return reason.startswith(_IDLE)
 
     def _found(self, kind: str, culprit: Culprit) -> list[Refusal]:
         label = culprit.label
@@ -99,9 +109,9 @@ def _matters(refusal: Refusal, label: Label) -> bool:
     name = _pass_of(refusal)
     if refusal.name == "foreign_call_per_shard":  # it also sees the library calls of JAX itself
         return label.primitive in _FOREIGN
-    if name == "sw-normalize":
-        return refusal.operation in _INDEXING
-    return label.is_collective or name != "sw-collectives"
+    if refusal.operation in INDEXING:  # one line, such as a solve, may hold other operations too
+        return label.is_indexing
+    return name != "sw-normalize" and (label.is_collective or name != "sw-collectives")
 
 
 def _pass_of(refusal: Refusal) -> str:

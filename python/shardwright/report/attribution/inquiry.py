@@ -42,7 +42,8 @@ class Inquiry:
         self._blame = Blame(
             self._labels, self._flow, self._sites, subject.run and subject.run.module
         )
-        self._refusals, self._machine = Refusals(subject.refusals), subject.cost_table()
+        self._refusals = Refusals(subject.refusals, "exact" in (subject.pipeline or ""))
+        self._machine = subject.cost_table()
         self._mesh_axes = {axis.name: axis for mesh in meshes[:1] for axis in mesh.axes}
         self._gathered: list[tuple[Source | None, Tensor]] = []
         self._groups = {e.done: device_groups(e, program.devices) for e in exchanges}

@@ -54,6 +54,10 @@ class Label:
         return self.primitive in _COLLECTIVES
 
     @property
+    def is_indexing(self) -> bool:
+        return self.primitive.startswith(("gather", "scatter"))
+
+    @property
     def is_callback(self) -> bool:
         return self.primitive in ("pure_callback", "io_callback", "debug_callback", "debug_print")
 

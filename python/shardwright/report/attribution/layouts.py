@@ -36,6 +36,10 @@ def layout_change(
         return min(crossed, key=lambda pair: abs(pair[1].local_size - after), default=None)
     if culprit.label.primitive in _STATES_A_LAYOUT and len(tensors) == 2:
         return tensors[0], tensors[1]
+    if site.is_elementwise and collective.opcode.startswith("collective-permute"):
+        [end], (sent, _) = site.results, moved_sizes(((collective, 0),))
+        others = (x for x in site.operands if x.axis_names and x.dims != end.dims)
+        return next(((x, end) for x in others if x.local_size == sent == end.local_size), None)
     if collective.opcode.startswith("all-to-all"):
         blocks = [_blocks(search, (collective, 0)) for search in (flow.upstream, flow.downstream)]
         return next(_transpositions(tensors, axes, *blocks), None)

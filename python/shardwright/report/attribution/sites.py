@@ -3,6 +3,7 @@
 Compiled HLO has only each device's block. This finds the StableHLO behind an instruction's label.
 """
 
+import itertools
 import math
 import re
 from collections import defaultdict, deque
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 
 from shardwright.analysis.shardings import obstacle_to_propagation
 from shardwright.integration.rewriting import rewrite_copy
+from shardwright.ir.indexed_access import indexed_access
 from shardwright.ir.locations import Position, operation_names, positions
 from shardwright.ir.mlir import Module, Op, Value
 from shardwright.ir.ops import CONSTRAINTS, ELEMENTWISE, body, producer, users, walk
@@ -21,6 +23,7 @@ from shardwright.xla.collective_stats import KINDS
 from shardwright.xla.hlo import Frame
 
 _WHILE, _CONCATENATE = "stablehlo.while", "stablehlo.concatenate"
+INDEXING = ("stablehlo.gather", "stablehlo.scatter")
 _READS_ACROSS = frozenset(
     f"stablehlo.{name}"
     for name in """concatenate convolution dynamic_slice dynamic_update_slice gather pad
@@ -69,6 +72,16 @@ def tensor_of(value: Value, sharding: Sharding | None) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Indexing:
+    """Of a gather or scatter."""
+
+    is_across_shards: bool
+    """Whether it indexes a sharded dimension."""
+    has_positions: bool
+    """Whether it has one index for each position along one, so that each could stay near that."""
+
+
+@dataclass(frozen=True)
 class Site:
     operands: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
@@ -76,11 +89,22 @@ class Site:
     is_elementwise: bool = False
     is_typed: bool = False
     """Whether it ends in a constraint, as every operation on Explicit axes does."""
+    indexing: Indexing | None = None
 
     @property
     def subject(self) -> Tensor | None:
-        """The operand to name the operation by: the first of the largest."""
-        return max(self.operands, key=lambda tensor: tensor.size, default=None)
+        """The operand to name the operation by: the indexed one, or the first of the largest."""
+        if self.indexing:
+            return self.operands[0]
+        return max(self.operands, key=lambda x: (x.size, bool(x.axis_names)), default=None)
+
+    @property
+    def has_clashing_operands(self) -> bool:
+        """Whether two of them are split by one mesh axis. If it is elementwise, in two ways."""
+        return any(
+            a.axis_names & b.axis_names and not (self.is_elementwise and a.dims == b.dims)
+            for a, b in itertools.combinations(self.operands, 2)
+        )
 
 
 @dataclass(frozen=True)
@@ -121,11 +145,13 @@ class Sites:
             inputs = [v for v in op.operands if self._keys.get(producer(v)) != label.key]
             return max((tensor.size for tensor in self._tensors(inputs)), default=0)
 
-        op = max(ops, key=given)
+        op = max([op for op in ops if label.is_indexing and op.name in INDEXING] or ops, key=given)
         one_index = op.name == "stablehlo.scatter" and rank(op.operands[len(op.results)]) <= 1
         last = _last(ops)
         ends = self._tensors(op.operands), self._tensors(last.results)
-        return Site(*ends, one_index, {op.name, last.name} <= ELEMENTWISE, last.name in CONSTRAINTS)
+        is_elementwise, is_typed = {op.name, last.name} <= ELEMENTWISE, last.name in CONSTRAINTS
+        indexing = self._indexing(op) if op.name in INDEXING else None
+        return Site(*ends, one_index, is_elementwise, is_typed, indexing)
 
     def only_one_named(self, path: str) -> Label | None:
         """Before jaxlib 0.12, an operation that was inlined reaches XLA with a name and no line."""
@@ -167,6 +193,12 @@ class Sites:
                     reached.add(user)
                     queue.extend(_outputs(user))
         return None
+
+    def _indexing(self, op: Op) -> Indexing:
+        access = indexed_access(op)
+        table, counts = self._tensor(access.operand), shape(access.indices)
+        cut = {table.shape[dim] for dim in access.indexed_dims if table.dims[dim]}
+        return Indexing(bool(cut), any(counts[dim] in cut for dim in access.batch_dims))
 
     def _is_idle(self, op: Op) -> bool:
         """Whether it is a constraint that its operand already meets."""
@@ -222,7 +254,7 @@ def written_collectives(module: Module | None) -> frozenset[tuple[str, Frame]]:
     return frozenset(
         (kinds[op.name], frame)
         for op, label in zip(ops, map(_label, ops), strict=True)
-        if op.name != _CONCATENATE or label.primitive.startswith(("gather", "scatter"))
+        if op.name != _CONCATENATE or label.is_indexing
         for frame in label.stack[:1]
     )
 
