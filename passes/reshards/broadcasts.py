@@ -12,7 +12,7 @@ from shardwright.ir.manual import regions_around
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import use_sites
 from shardwright.ir.sharding import Axes, Sharding, overlap, replicated
-from shardwright.ir.types import Shape, element_type, rank, shape
+from shardwright.ir.types import element_type, rank, shape, size_in_bytes
 from shardwright.ops.choices import block_bytes
 from shardwright.ops.factors import PARALLEL
 from shardwright.ops.registry import known_factors
@@ -37,8 +37,8 @@ Moves = dict[Value, tuple[Sharding, Sharding]]
 def reshard_before_broadcast(run: Run, options: GroupOptions) -> None:
     """Reshard an array before it is broadcast, where XLA would reshard what is made of it.
 
-    Of two dimensions that want one mesh axis, the longer keeps it. Of equals it is one that no
-    reduction or sort works along, and otherwise the first.
+    Of two arrays that want one mesh axis, the larger keeps it. Of equals it is the one along which
+    nothing is reduced or sorted, and otherwise the one that gives the rows.
 
     Before: `p[:, None] - p[None]` for a sharded `p`, with an all-to-all of all the differences
 
@@ -117,7 +117,7 @@ class _Planner:
         """The reshards after which `views` agree with each other."""
         result = require(self._shardings[op.result], "its result is not sharded")
         starts = {view: s for view in views if (s := self._shardings[view.base]) and s.axes}
-        granted = self._granted(shape(op.result), starts)
+        granted = self._granted(starts)
         moves, sent = Moves(), 0
         for view, start in starts.items():
             wanted = {dim: granted.get(at, ()) for dim, at in view.dims}
@@ -140,11 +140,15 @@ class _Planner:
         self.kept.update((view.value, start) for view, start in starts.items())
         return moves
 
-    def _granted(self, whole: Shape, starts: dict[View, Sharding]) -> dict[int, Axes]:
+    def _granted(self, starts: dict[View, Sharding]) -> dict[int, Axes]:
         """Each dimension and each mesh axis goes to the strongest claim on it."""
         crossed, granted = _places(starts, self._crossed), dict[int, Axes]()
-        claims = [(at, start.dims[dim]) for view, start in starts.items() for dim, at in view.dims]
-        for at, axes in sorted(claims, key=lambda c: (-whole[c[0]], c[0] in crossed, c[0])):
+        claims = [
+            (-size_in_bytes(view.base), at in crossed, at, start.dims[dim])
+            for view, start in starts.items()
+            for dim, at in view.dims
+        ]
+        for *_, at, axes in sorted(claims):
             if axes and not any(overlap(axes, taken) for taken in granted.values()):
                 granted.setdefault(at, axes)
         return granted

@@ -65,10 +65,18 @@ def test_every_bit_arrives(dtype):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_the_shorter_array_is_gathered(order):
+def test_the_smaller_array_is_gathered(order):
     arguments = [rows(8 * N, 3), rows(16, 3, seed=1)][::order]
     outcome = check(distances, LINE, *arguments, tolerance=1e-6)
     assert outcome.traffic == (1, 16 * 3 * 4)
+
+
+def test_an_image_with_fewer_rows_than_there_are_points_stays_sharded():
+    def splat(points, pixels):
+        return ((pixels[:, :, None] - points) ** 2).sum(-1).min(-1)
+
+    outcome = check(splat, LINE, rows(N, 2), rows(32, 32, 2, seed=1), tolerance=1e-6)
+    assert outcome.traffic == (1, N * 2 * 4)
 
 
 def test_weights_that_join_later_follow_the_first_choice():

@@ -65,7 +65,7 @@ class _Driver:
                 self.run.changed()
                 rw.revisit(list(reversed(rw.waiting)))
                 rw.waiting.clear()
-        if steps:
+        if steps > last_round[0]:  # otherwise the last propagation still holds for the next pass
             self.run.changed()
         for op, reasons in rw.refusals.items():
             for name, reason in reasons.items():
