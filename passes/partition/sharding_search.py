@@ -30,6 +30,8 @@ __all__ = ["Assignment", "Output", "ShardingSearch"]
 
 _MOST_ROUNDS = 4
 _VISITS_PER_SITE, _SPARE_VISITS = 12, 4000
+_MOST_SPLIT_DIMS = 4
+"""Between layouts that split more, as those of qubits do, the routes take minutes to price."""
 
 
 class Assignment:
@@ -131,7 +133,8 @@ class ShardingSearch(Assignment):
             return
         trials: list[tuple[int, State]] = []
         for wish in dict.fromkeys(wishes(ledger, site)):
-            if wish not in tried and self._visits > 0 and (changes := spread(ledger, *wish)):
+            is_new = wish not in tried and sum(map(bool, wish[1].dims)) <= _MOST_SPLIT_DIMS
+            if is_new and self._visits > 0 and (changes := spread(ledger, *wish)):
                 tried.update([wish, *changes.items()])
                 if (key := frozenset(changes.items())) not in tried:
                     tried.add(key)

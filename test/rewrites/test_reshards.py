@@ -20,7 +20,9 @@ from shardwright.ir.modules import module_text, parse_module
 from shardwright.ir.ops import body, functions, terminator, walk
 from shardwright.ir.sharding import Axis, Sharding, read_meshes
 from shardwright.ir.types import size_in_bytes
+from shardwright.spmd import reshard as routes
 from shardwright.spmd.lowering import kernel_region
+from shardwright.spmd.moves import moves
 from shardwright.spmd.reshard import reshard
 from support.census import census
 from support.execute import Executable
@@ -66,6 +68,7 @@ def random_sharding(rng, mesh, rank):
         ('"x"=2, "y"=4], device_ids=[3, 0, 6, 1, 7, 2, 5, 4', (13, 10)),
         ('"x"=2, "y"=2, "z"=2]', (8, 7, 12)),
         ('"x"=2, "y"=3]', (12, 11)),
+        ('"x"=2, "y"=4]', (2, 4, 3, 2, 2, 5, 2)),
     ],
 )
 def test_any_reshard_keeps_the_values_and_sends_what_it_declares(axes, shape, count=12, seed=0):
@@ -89,6 +92,24 @@ def test_any_reshard_keeps_the_values_and_sends_what_it_declares(axes, shape, co
     assert Counter((n, size_in_bytes(op.result)) for op, n in names if n in SENT) == declared
     values = np.arange(np.prod(shape), dtype="int32").reshape(shape)
     assert_same(Executable(module_text(module), quick=True)(values), [values] * count)
+
+
+def test_a_search_that_is_cut_short_still_arrives(monkeypatch):
+    monkeypatch.setattr(routes, "_MOST_STEPS", 1)
+    for name in ("cheapest_route", "reshard_route"):  # past their caches
+        monkeypatch.setattr(routes, name, getattr(routes, name).__wrapped__)
+    test_any_reshard_keeps_the_values_and_sends_what_it_declares('"x"=2, "y"=4]', (9, 8, 6), 24)
+
+
+@pytest.mark.parametrize(("parts", "most"), [(3, 100), (6, 2000)])
+def test_the_route_for_many_qubits_visits_few_shardings(monkeypatch, parts, most):
+    halves, visited = [(Axis(f"q{k}", 2, 2**k),) for k in range(parts)], []
+    monkeypatch.setattr(routes, "moves", lambda *args: visited.append(args) or moves(*args))
+    start = (*halves, *[()] * (16 - parts))
+    end = ((), *halves[:0:-1], *[()] * (16 - parts))
+    route = routes.reshard_route(routes.Payload((2,) * 16, 8), start, end, None)
+    assert route.steps[-1].after == end
+    assert 0 < len(visited) <= most
 
 
 @pytest.mark.parametrize(

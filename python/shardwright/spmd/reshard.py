@@ -40,6 +40,8 @@ __all__ = [
     "reshard_route",
 ]
 
+_SPARE_DIMS, _MOST_STEPS = 2, 4000
+
 
 @dataclass(frozen=True)
 class Payload:
@@ -81,12 +83,14 @@ def cheapest_route(
     gathered in one message of 8 blocks; but if y is ten times slower, 4 slow blocks and then 8 fast
     ones beat that.
 
+    A search that grows too long, as one over many axes can, takes the best route so far.
+
     With no `end`, it stops wherever the last of the work is done.
     """
     order = itertools.count()
     queue = [((0, 0, 0), next(order), Route(start), payload.pending)]
     settled, best = set(), math.inf
-    least = 0 if end is None or payload.pending else _least_weight(payload, start + end, links)
+    least = 0 if end is None or payload.pending else _least_weight(payload, start, end, links)
     while True:  # gathering everything always leads to the end
         (size, gathers, messages), _, route, pending = heapq.heappop(queue)
         if ready := payload.ready(route.end, pending):
@@ -97,6 +101,9 @@ def cheapest_route(
         if (route.end, pending) in settled:
             continue
         settled.add((route.end, pending))
+        if least and next(order) > _MOST_STEPS:
+            found = (each for *_, each, _ in sorted(queue) if each.end == end)
+            return next(found, None) or _by_gathering(payload, start, end or ())
         if size + least > best and not _slices_to(route.end, end or ()):
             continue
         whole, element_size = payload.array(pending)
@@ -110,16 +117,26 @@ def cheapest_route(
                 best = min(best, cost[0]) if least and move.after == end else best
 
 
+def _by_gathering(payload: Payload, start: Dims, end: Dims) -> Route:
+    """Gather each dimension that is not split as it should be, and slice it again."""
+    via = tuple(old if old == new else () for old, new in zip(start, end, strict=True))
+    leaving, joining = (tuple(a for a in flat(each) if a not in flat(via)) for each in (start, end))
+    gather = Move(Kind.GATHER, leaving, start, via, payload.whole)
+    steps = [m for m in (gather, Move(Kind.SLICE, joining, via, end, payload.whole)) if m.axes]
+    sent = (each for move in steps for each in move.transfers(payload.element_size))
+    return Route(end, tuple(steps), tuple(sent))
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _weighed(move: Move, size: int, links: Bandwidths | None) -> tuple[tuple[Transfer, ...], int]:
     sent = move.transfers(size)
     return sent, _weight(sent, links)
 
 
-def _least_weight(payload: Payload, dims: Dims, links: Bandwidths | None) -> int:
-    """No message is lighter than a block split over all the axes in `dims`, on the fastest link."""
-    axes = set(flat(dims))
-    size = math.prod(payload.whole) * payload.element_size // shard_count(axes)
+def _least_weight(payload: Payload, start: Dims, end: Dims, links: Bandwidths | None) -> int:
+    """The last message of any route brings at least a block of `end`, on the fastest link."""
+    axes = set(flat(start + end))
+    size = math.prod(payload.whole) * payload.element_size // shard_count(flat(end))
     return min((_weight([Transfer.over("", (axis,), size)], links) for axis in axes), default=0)
 
 
@@ -139,7 +156,7 @@ def reshard_route(payload: Payload, start: Dims, end: Dims, links: Bandwidths | 
     new block is two halves of old ones, and two permutes deliver those.
     """
     start, end = _in_common_parts(start, end)
-    route, whole = cheapest_route(payload, start, end, links), payload.whole
+    route, whole = _over_few_dims(payload, start, end, links), payload.whole
     if all(isinstance(step, Move) and step.kind is Kind.SLICE for step in route.steps[:-1]):
         return route
     elements = min(math.prod(map(block_size, whole, each)) for each in (start, end))
@@ -153,11 +170,37 @@ def reshard_route(payload: Payload, start: Dims, end: Dims, links: Bandwidths | 
     shared = (replaced(end, dim, axes + spare) for dim, axes in enumerate(end))
     for via in dict.fromkeys([end, *shared]):
         if via != start and (move := delivery_move(start, via, whole)) is not None:
-            rest = cheapest_route(payload, via, end, links)
+            rest = _over_few_dims(payload, via, end, links)
             sent = move.transfers(payload.element_size) + rest.transfers
             if price(sent) < price(route.transfers):
                 route = Route(end, (move, *rest.steps), sent)
     return route
+
+
+def _over_few_dims(payload: Payload, start: Dims, end: Dims, links: Bandwidths | None) -> Route:
+    """The cheapest route that parks axes on no more than a few of the unsharded dimensions.
+
+    A state vector of 16 qubits has 16 dimensions, and thousands of shardings over 8 devices.
+    """
+    whole, devices = payload.whole, max(shard_count(flat(each)) for each in (start, end))
+    spare = [dim for dim in range(len(whole)) if not (start[dim] or end[dim])]
+    spare.sort(key=lambda dim: (-math.gcd(whole[dim], devices), -whole[dim]))
+    if not (idle := spare[_SPARE_DIMS:]):
+        return cheapest_route(payload, start, end, links)
+    kept = [dim for dim in range(len(whole)) if dim not in idle]
+
+    def lifted(dims: Dims) -> Dims:
+        return tuple(dims[kept.index(dim)] if dim in kept else () for dim in range(len(whole)))
+
+    size = payload.element_size * math.prod(whole[dim] for dim in idle)
+    first, last = (tuple(each[dim] for dim in kept) for each in (start, end))
+    route = cheapest_route(Payload(tuple(whole[dim] for dim in kept), size), first, last, links)
+    steps = (
+        move._replace(before=lifted(move.before), after=lifted(move.after), whole=whole)
+        for move in route.steps
+        if isinstance(move, Move)
+    )
+    return Route(end, tuple(steps), route.transfers)
 
 
 def _in_common_parts(start: Dims, end: Dims) -> tuple[Dims, Dims]:
