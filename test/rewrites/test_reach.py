@@ -109,23 +109,36 @@ def test_the_corners_of_an_interpolation_share_their_arithmetic():
     assert "optimization_barrier" not in sw.transform(original).mlir_module()
 
 
+def analysed(fun, length):
+    """The rewritten text for two long vectors, and the most memory that the passes took."""
+    line = jax.ShapeDtypeStruct((length,), "int32", sharding=jax.NamedSharding(LINE, ROWS))
+    text = jax.jit(fun).lower(line, line).as_text()
+    tracemalloc.start()
+    try:
+        text = sw.transform(text, "sw-inline,sw-normalize,sw-indexing")
+        return text, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_particles_that_may_be_anywhere_take_no_memory_for_each_cell():
+    def peak(cells):
+        return analysed(lambda mass, k: jnp.zeros(cells, int).at[k % cells].add(mass), 1 << 16)[1]
+
+    fewer = peak(16)
+    assert peak(256) < 1.5 * fewer
+
+
 def test_the_analysis_of_long_indices_holds_one_gather_at_a_time():
     length = 1 << 17
-    line = jax.ShapeDtypeStruct((length,), "int32", sharding=jax.NamedSharding(LINE, ROWS))
 
     def peak(taps):
         def fun(c, k):
             return sum(c[(jnp.arange(length) + k % 5 + tap) % length] for tap in range(taps))
 
-        text = jax.jit(fun).lower(line, line).as_text()
-        tracemalloc.start()
-        try:
-            assert "operand_batching_dims" in sw.transform(
-                text, "sw-inline,sw-normalize,sw-indexing"
-            )
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        text, most = analysed(fun, length)
+        assert "operand_batching_dims" in text
+        return most
 
     assert peak(8) < 1.5 * peak(2)
 

@@ -129,7 +129,7 @@ def _reach(
 
     def windows(assumed: Bounds) -> Tiling | None:
         found = assumed.of(access.indices, spans)
-        first, last, is_used = _starts(found, extent - size, access.clamps, len(positions))
+        first, last, is_used = _starts(found, extent - size, access.clamps)
         return _covering(plain, first, last + size - 1, is_used, origins)
 
     starts = bounds.range(access.indices, spans)
@@ -151,13 +151,15 @@ def _reach(
     return Reach(carrier, tiling, axes, is_inside)
 
 
-def _starts(
-    found: Bound, most: int, clamps: bool, count: int
-) -> tuple[Indices, Indices, NDArray[np.bool_]]:
-    """For each case and position: the least and the greatest start, and whether it counts."""
+def _starts(found: Bound, most: int, clamps: bool) -> tuple[Indices, Indices, NDArray[np.bool_]]:
+    """For each case and position: the least and the greatest start, and whether it counts.
+
+    One column stands for all positions if they are alike. Otherwise a million particles that may
+    each be in any of a thousand cells would take gigabytes.
+    """
     plain = as_range(found)
     ends = [found.numbers] * 2 if isinstance(found, Cases) else [plain.low[None], plain.high[None]]
-    low, high = (np.broadcast_to(end, (len(end), count)) for end in ends)
+    low, high = np.broadcast_arrays(*ends)
     low, high = low.astype(np.float64), high.astype(np.float64)
     is_used = clamps | ((high >= 0) & (low <= most))
     return low.clip(0, most).astype(np.int64), high.clip(0, most).astype(np.int64), is_used
@@ -176,7 +178,7 @@ def _covering(
     fixed = tuple(sorted({index for run in runs for index in range(*run)}))
     offsets, lengths, period = (first - origins)[moves], (last - first)[moves] + 1, plain.period
     # Around the circle, the window starts after the widest gap between the offsets in use.
-    seen = np.unique(offsets % period)
+    seen, _ = np.unique(offsets % period, return_counts=True)  # this sorts: hashing takes seconds
     start = int(seen[np.argmax((seen - np.roll(seen, 1) - 1) % period)])
     width = int(((offsets - start) % period + lengths).max())
     low = start - (start + (width - plain.step + period) // 2) // period * period
