@@ -4,10 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import P, lax
+from jax import NamedSharding, P, lax
 from jax.experimental.custom_partitioning import custom_partitioning
 
 import shardwright as sw
+from shardwright.ir.modules import parse_module
+from shardwright.rewrite.pipeline import run_pipeline
+from shardwright.rewrite.run import Run
 from support.census import census
 from support.programs import assert_same, check, mesh_of, sample
 
@@ -46,7 +49,12 @@ def test_indexing_and_callbacks_beside_other_axes(name, mesh, rows, shared, is_r
         return lax.map(lambda row: BODIES[name](row, table), x)
 
     outcome = check(program, mesh, (INDICES, rows), (TABLE, shared), quick=True)
-    assert (outcome.traffic != (outcome.stock.messages, outcome.stock.bytes)) == is_rewritten
+    inputs = jax.device_put((INDICES, TABLE), tuple(NamedSharding(mesh, s) for s in (rows, shared)))
+    run = Run(parse_module(jax.jit(program).lower(*inputs).as_text()), "cpu")
+    run_pipeline(run, "default")
+    assert bool(run.statistics["map_own_rows"]) == is_rewritten
+    is_changed = is_rewritten or bool(run.statistics["gather_small_table"])
+    assert (outcome.traffic != (outcome.stock.messages, outcome.stock.bytes)) == is_changed
 
 
 def _twice():
