@@ -14,6 +14,8 @@ from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.lowering import kernel_region
 from shardwright.spmd.reshard import reshard
 
+_LEAST_RATIO = 8
+"""Of the result to the table. At 2, a step of a small transformer is 6% slower on CPUs."""
 _FEW = "its result is not much larger than the table"
 
 
@@ -27,7 +29,8 @@ def gather_small_table(op: Op, rw: Rewriter) -> None:
     """
     access = indexed_access(op)
     table = access.operand
-    require(2 * size_in_bytes(table) <= size_in_bytes(op.result), _FEW)  # spares a propagation
+    # The whole sizes rule out most gathers, and need no propagation.
+    require(_LEAST_RATIO * size_in_bytes(table) <= size_in_bytes(op.result), _FEW)
     start = require_sharded(rw, op, table)
     cut = [dim for dim in access.indexed_dims if start.dims[dim]]
     require(bool(cut) and not is_generated(table), "no sharded dimension is indexed")
@@ -35,7 +38,7 @@ def gather_small_table(op: Op, rw: Rewriter) -> None:
     for lying in filter(None, (result, rw.sharding(access.indices))):
         require(not overlap(lying.axes, axes_of(start, cut)), "devices read different entries")
     end = start.with_axes(dict.fromkeys(cut, ()))
-    require(2 * block_bytes(table, end) <= block_bytes(op.result, result), _FEW)
+    require(_LEAST_RATIO * block_bytes(table, end) <= block_bytes(op.result, result), _FEW)
     require(can_be_sent(table), "the table cannot be sent")
     [op.operands[0]] = kernel_region(rw, reshard(table, start, end), [table.type])
     rw.run.shardings().assume(op.operands[0], end)

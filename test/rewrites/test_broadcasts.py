@@ -126,7 +126,7 @@ def test_the_exact_pipeline_splits_no_new_sum():
     assert exact.traffic == (2, 2 * 4 * N * 4)  # the longer vector moves, and then the maxima
 
 
-@pytest.mark.parametrize("count", [2 * N, 16 * N])
+@pytest.mark.parametrize("count", [8 * N, 33 * N])
 def test_a_table_that_all_devices_read_many_times_is_gathered(count):
     table = sample((N, 3))
     table[0] = [np.nan, -0.0, np.inf]

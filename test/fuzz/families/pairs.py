@@ -67,5 +67,7 @@ def read_many_times(w, x):
     dim = w.dim(x)
     if (n := x.shape[dim]) > 64:
         return None
-    indices = f"(jnp.arange({n * w.pick(2, 3, 8) + w.between(0, 1)}) ** 2 + i) % {n + w.pick(0, 2)}"
+    indices = (
+        f"(jnp.arange({n * w.pick(8, 9, 16) + w.between(0, 1)}) ** 2 + i) % {n + w.pick(0, 2)}"
+    )
     return w.pick(f"{x}{along(dim, indices)}", f"jnp.take({x}, {indices}, {dim}, mode='clip')")

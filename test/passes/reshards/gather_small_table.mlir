@@ -7,11 +7,11 @@
 // CHECK: "stablehlo.gather"(%[[WHOLE]], %arg1)
 sdy.mesh @mesh = <["d"=8]>
 func.func @many(%x: tensor<16xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"d"}]>},
-    %i: tensor<64xi32> {sdy.sharding = #sdy.sharding<@mesh, [{}]>}) -> tensor<64xf32> {
+    %i: tensor<128xi32> {sdy.sharding = #sdy.sharding<@mesh, [{}]>}) -> tensor<128xf32> {
   %0 = "stablehlo.gather"(%x, %i) {slice_sizes = array<i64: 1>, dimension_numbers =
       #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}
-      : (tensor<16xf32>, tensor<64xi32>) -> tensor<64xf32>
-  return %0 : tensor<64xf32>
+      : (tensor<16xf32>, tensor<128xi32>) -> tensor<128xf32>
+  return %0 : tensor<128xf32>
 }
 
 // -----
@@ -21,11 +21,11 @@ func.func @many(%x: tensor<16xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"d"}]>
 // WHY: its result is not much larger than the table
 sdy.mesh @mesh = <["d"=8]>
 func.func @few(%x: tensor<16xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"d"}]>},
-    %i: tensor<24xi32> {sdy.sharding = #sdy.sharding<@mesh, [{}]>}) -> tensor<24xf32> {
+    %i: tensor<120xi32> {sdy.sharding = #sdy.sharding<@mesh, [{}]>}) -> tensor<120xf32> {
   %0 = "stablehlo.gather"(%x, %i) {slice_sizes = array<i64: 1>, dimension_numbers =
       #stablehlo.gather<collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1>}
-      : (tensor<16xf32>, tensor<24xi32>) -> tensor<24xf32>
-  return %0 : tensor<24xf32>
+      : (tensor<16xf32>, tensor<120xi32>) -> tensor<120xf32>
+  return %0 : tensor<120xf32>
 }
 
 // -----
