@@ -11,12 +11,12 @@ from typing import NamedTuple
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ELEMENTWISE, ints_attr
 from shardwright.ir.types import is_static_tensor, rank, shape
+from shardwright.ops.choices import GENERATORS
 from shardwright.ops.factors import PARALLEL
 from shardwright.ops.registry import known_factors
 
 _BROADCAST, _TRANSPOSE = "stablehlo.broadcast_in_dim", "stablehlo.transpose"
 VIEWS = (_BROADCAST, _TRANSPOSE, "stablehlo.reshape")
-_CONSTANTS = ("stablehlo.constant", "stablehlo.iota")
 _JOINS = ELEMENTWISE | {"stablehlo.concatenate"}
 _LIGHT = _JOINS | {
     f"stablehlo.{name}" for name in "broadcast_in_dim dot_general reduce reshape slice".split()
@@ -47,7 +47,7 @@ class Repetitions:
         self.meetings: list[Op] = []
         """Those that join two such arrays, element by element or end to end."""
         for name, op in ops:
-            if name in _CONSTANTS:
+            if name in GENERATORS:
                 self.under[op.result] = ()
             elif name in _LIGHT or name == _TRANSPOSE:
                 self._add(name, op)

@@ -18,7 +18,7 @@ from shardwright.spmd.lowering import Given, Lowering
 from shardwright.spmd.repeats import Repeats
 from shardwright.spmd.reshard import needs_reshard, reshard
 
-_GENERATORS = ("stablehlo.constant", "sdy.constant", "stablehlo.iota")
+GENERATORS = ("stablehlo.constant", "sdy.constant", "stablehlo.iota")
 
 
 class Reshard(NamedTuple):
@@ -33,8 +33,8 @@ class Reshard(NamedTuple):
 
 def is_generated(value: Value) -> bool:
     """Shardy copies such a value for each user, so its own sharding says nothing."""
-    op = producer(value, *_GENERATORS, "stablehlo.broadcast_in_dim")
-    return op is not None and (op.name in _GENERATORS or rank(op.operands[0]) == 0)
+    op = producer(value, *GENERATORS, "stablehlo.broadcast_in_dim")
+    return op is not None and (op.name in GENERATORS or rank(op.operands[0]) == 0)
 
 
 def must_move(value: Value, have: Sharding, want: Sharding) -> bool:
