@@ -203,6 +203,12 @@ def split_groups():
     return is_wrong(convolved, mesh_of(x=4), P(None, "x"), image, kernel)
 
 
+def crossed_gather():
+    mesh, columns = mesh_of(x=2, y=2, z=2), np.arange(16) // 4
+    given, wanted = on(mesh, None, None, "z"), on(mesh, "x", "y")
+    return fails(RejectedError, lambda x: x[:, columns], (64, 4, 12), given, wanted)
+
+
 def needless_stride():
     mesh = mesh_of(x=4)
 

@@ -155,6 +155,12 @@ KNOWN_BUGS = (
         is_silent=True,
     ),
     Bug(
+        "crossed_gather",
+        "The partitioner fails on a gather whose result splits both its points and a dimension "
+        "that is whole in the operand, while a third axis splits the operand",
+        "`rewrite/legalize.py` pins it to `sound_shardings`",
+    ),
+    Bug(
         "needless_stride",
         "The partitioner fails on a strided slice of one element, if its result is sharded",
         "`rewrite/legalize.py` drops the stride",

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardwright.ir.indexed_access import indexed_access
 from shardwright.ir.mlir import Op, stablehlo
 from shardwright.ir.ops import has_attr, int_attr
 from shardwright.ir.sharding import Axes, Mesh, Sharding, overlap, shard_count
@@ -29,13 +30,15 @@ from shardwright.xla.miscut_dims import (
 
 AS_WRITTEN = "shardwright.split_as_written"
 """Marks a sum that the original splits too. A guard would only cost it bytes."""
-_PAD, _PRODUCT = "stablehlo.pad", "stablehlo.dot_general"
+_GATHER, _PAD, _PRODUCT = "stablehlo.gather", "stablehlo.pad", "stablehlo.dot_general"
 
 
 def may_be_unsound(op: Op, meshes: Sequence[Mesh]) -> bool:
     """False for most operations, which spares most programs a propagation."""
-    if op.name == _PRODUCT:
+    if op.name in (_GATHER, _PRODUCT):
         axes = max((len(mesh.axes) for mesh in meshes), default=0)
+        if op.name == _GATHER:
+            return axes > 2 and len(indexed_access(op).window_dims) > 1
         return axes > 2 or (axes == 2 and any(map(_is_batch, known_factors(op))))
     if op.name == _PAD and 2 * math.prod(shape(op.operands[0])) < math.prod(shape(op.result)):
         return True
@@ -48,6 +51,8 @@ def sound_shardings(op: Op, given: Sequence[Sharding]) -> list[Sharding]:
     if op.name == _PRODUCT:
         operands = _without_clashes(op, given[:2]) if len(given[2].mesh.axes) > 2 else given[:2]
         return [*operands, _without_reshard(op, operands, given[2])]
+    if op.name == _GATHER:
+        return [*given[:2], _with_operands_windows(op, given[0], given[2])]
     found, count = list(given), len(op.operands)
     if op.name == CONVOLUTION:
         found = _with_unpadded_window(op, _with_whole_groups(op, found))
@@ -58,6 +63,16 @@ def sound_shardings(op: Op, given: Sequence[Sharding]) -> list[Sharding]:
         dims += displaced_dims(op, found[0], found[place])
         found[place] = found[place].with_axes(dict.fromkeys(dims, ()))
     return found
+
+
+def _with_operands_windows(op: Op, operand: Sharding, result: Sharding) -> Sharding:
+    """XLA fails on `[_, _, z]` read at `[:, indices]`, if the result is to be `[x, y, _]`."""
+    access = indexed_access(op)
+    windows = {at: operand.dims[dim] for dim, at in access.window_dims.items()}
+    splits_points = any(result.dims[at] for at in access.batch_dims.values())
+    if not (splits_points and any(windows.values())):
+        return result
+    return result.with_axes({at: () for at, axes in windows.items() if not axes})
 
 
 def _axes_by_factor(op: Op, operands: Sequence[Sharding]) -> dict[Factor, list[Axes]]:
