@@ -62,7 +62,7 @@ def _by_rows(op: Op, rw: Rewriter, exact: bool) -> None:
     after = rw.sharding(flat) or replicated(sharding.mesh, rank(flat))
     require(after.dims[to] != axes, "XLA does the same")
     is_wanted = {axis for dim in (to, *rest) for axis in after.dims[dim]} >= {*axes}
-    flow = Flow(rw, Link(op=op, defines={flat: parts.at(to)}), _staying_sharded, exact)
+    flow = Flow(rw, Link(op=op, defines={flat: parts.at(to)}), staying_sharded, exact)
     ends = [use for _, uses in flow.exits() for use in uses]
     require(
         is_wanted or all(_is_free_result(*use) for use in ends),
@@ -78,7 +78,7 @@ def _by_rows(op: Op, rw: Rewriter, exact: bool) -> None:
     rw.replace(op, rw.constrain(reshaped, rows, closed=False))
 
 
-def _staying_sharded(op: Op, place: int, mark: Parts) -> Link[Parts] | None:
+def staying_sharded(op: Op, place: int, mark: Parts) -> Link[Parts] | None:
     """Links that change nothing. They only tell how far the dimension needs no gather."""
     if op.name == _RESHAPE and factor_at(op, place, mark.dim) is None:
         return Link(op=op, reads={(op, 0): mark} if place == 0 else {})

@@ -32,6 +32,13 @@ class Cuts:
         ends = itertools.accumulate(self.sizes, initial=0)
         return list(itertools.starmap(range, itertools.pairwise(ends)))
 
+    def holding(self, part: range) -> int | None:
+        """The number of the piece in which all of `part` lies."""
+        found = (
+            k for k, span in enumerate(self.spans) if part and part[0] in span and part[-1] in span
+        )
+        return next(found, None)
+
     def at(self, dim: int) -> Self:
         return replace(self, dim=dim)
 

@@ -10,6 +10,7 @@ from shardwright.ir.ops import has_attr, int_attr, producer
 from shardwright.ir.sharding import Axes, Mesh, Sharding
 from shardwright.ir.types import Shape, element_type, rank, shape, size_in_bytes, tensor
 from shardwright.passes.unflatten import ordered, positions
+from shardwright.passes.unflatten.fields import Fields, fields_of
 from shardwright.passes.unflatten.flow import (
     Flow,
     Link,
@@ -92,7 +93,7 @@ def _keep_unmerged(op: Op, rw: Rewriter, exact: bool) -> None:
     state = rw.run.revision, rw.run.statistics.total()
     for grid, place in sides:
         flat = values(op)[place]
-        for parts in buried_in(rw, values(op)[grid], flat):
+        for parts in _buried(rw, values(op)[grid], flat):
             if parts is None:
                 reason = "its dimensions have no common parts"
             elif (known := refused.get(flat)) is not None and known[:2] == (state, parts):
@@ -104,9 +105,14 @@ def _keep_unmerged(op: Op, rw: Rewriter, exact: bool) -> None:
                 elif flow.gain() <= 0:
                     reason = flow.obstacle()
                 else:
-                    return _unmerge(rw, flow)
+                    return _unmerge(rw, flow, fields_of(rw, values(op)[grid], flat))
                 refused.update((value, (state, mark, reason)) for value, mark in flow.held.items())
     raise Decline(reason)
+
+
+def _buried(rw: Rewriter, grid: Value, flat: Value) -> list[Parts | None]:
+    fields = fields_of(rw, grid, flat)
+    return [fields.parts] if fields else list(buried_in(rw, grid, flat))
 
 
 def _link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts] | None:
@@ -131,7 +137,7 @@ def _reshape_link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts]
             return None
         marks.setdefault(1 - place, again)
     if len(marks) == 1 and (place == 1 or not is_held(rw, flat, parts)):
-        is_buried = any(each and each.dim == parts.dim for each in buried_in(rw, other, flat))
+        is_buried = any(each and each.dim == parts.dim for each in _buried(rw, other, flat))
         saves = size_in_bytes(flat) * is_buried
     return Link(
         op=op,
@@ -141,8 +147,12 @@ def _reshape_link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts]
     )
 
 
-def _unmerge(rw: Rewriter, flow: Flow[Parts]) -> None:
+def _unmerge(rw: Rewriter, flow: Flow[Parts], fields: Fields | None) -> None:
     """Change the types in place, convert at the ends, and let each link mend its operation."""
+
+    def placed(x: Value, parts: Parts, *, is_flat: bool) -> Value:
+        return fields.placed(rw, x, parts, is_flat=is_flat) if fields else x
+
     entries, exits, strays = list(flow.entries()), list(flow.exits()), _strays(rw, flow)
     for op, sharding in strays:
         rw.move_before(op)
@@ -152,14 +162,15 @@ def _unmerge(rw: Rewriter, flow: Flow[Parts]) -> None:
         value.set_type(tensor(parts.shape(flat[value]), element_type(value)))
     for value, uses in exits:
         move_to_definition(rw, value, uses[0][0])
-        merged = rw.reshape(value, flat[value])
+        grid = placed(value, flow.held[value], is_flat=False)
+        merged = placed(rw.reshape(grid, flat[value]), flow.held[value], is_flat=True)
         for user, index in uses:
             user.operands[index] = merged
     made: dict[tuple[Value, Parts], Value] = {}
     for (user, index), parts in entries:
         if (key := (value := user.operands[index], parts)) not in made:
             move_to_definition(rw, value, user)
-            made[key] = _unmerged(rw, value, parts, flat[value])
+            made[key] = placed(_unmerged(rw, value, parts, flat[value]), parts, is_flat=False)
         user.operands[index] = made[key]
     # No new reshape starts another flow, but for those of the rows that a slice meets.
     slices = [link for link in flow.links if link.saves and link.op.name == "stablehlo.slice"]
