@@ -20,7 +20,9 @@ from shardwright.spmd.device import Device, Shard
 from shardwright.spmd.fixed_order import in_fixed_order
 from shardwright.spmd.lowering import kernel_region
 
-_AT_REST = (*CONSTRAINTS, "func.return", "stablehlo.return", "stablehlo.dot_general")
+_AT_REST = {"func.return", *CONSTRAINTS} | {
+    f"stablehlo.{name}" for name in ("dot_general", "return", "while")
+}
 _MOST_FOLLOWERS = 64
 
 

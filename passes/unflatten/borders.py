@@ -13,8 +13,9 @@ from shardwright.ir.mlir import Op
 from shardwright.ir.ops import int_attr, producer
 from shardwright.ir.strided_boxes import slice_window
 from shardwright.ir.types import rank, shape
+from shardwright.ops.movement import resized_dims
 from shardwright.ops.run_time_window import literal_starts
-from shardwright.passes.unflatten.flow import Flow, Link, is_held
+from shardwright.passes.unflatten.flow import WHILE, Flow, Link, is_held
 from shardwright.passes.unflatten.leaf_links import CONCATENATE, RESHAPE, UPDATE, leaf_link
 from shardwright.passes.unflatten.pieces import Cuts, Pieces
 from shardwright.rewrite.rewriter import Rewriter
@@ -25,34 +26,45 @@ _FEWEST = 16
 """Elements. Shorter vectors are mostly the indices of a gather."""
 
 
-def may_join_fields(op: Op) -> bool:
-    """Whether `op` makes a vector of long parts. It needs no shardings, and rules out most."""
-    if rank(op.result) != 1 or shape(op.result)[0] < _FEWEST:
+def written_dim(op: Op) -> int:
+    """The dimension along which a concatenation, an update or a reshape joins its parts."""
+    if op.name == CONCATENATE:
+        return int_attr(op, "dimension")
+    shorter = resized_dims(shape(op.operands[1]), shape(op.result)) if op.name == UPDATE else ()
+    return next(iter(shorter), 0)
+
+
+def may_join_fields(op: Op, dim: int) -> bool:
+    """Whether `op` joins long parts. This needs no shardings, and rules out most operations."""
+    if not rank(op.result) or (length := shape(op.result)[dim]) < _FEWEST:
         return False
     if op.name == RESHAPE:
-        stack = producer(op.operands[0], CONCATENATE)
+        stack = producer(op.operands[0], CONCATENATE) if rank(op.result) == 1 else None
         return stack is not None and int_attr(stack, "dimension") == 0
-    [length] = shape(op.result)
-    longest = max(shape(x)[0] for x in (op.operands[1:2] if op.name == UPDATE else op.operands))
+    longest = max(shape(x)[dim] for x in (op.operands[1:2] if op.name == UPDATE else op.operands))
     return _SHORTEST * length <= longest <= _LONGEST * length
 
 
-def cuts_from_use(rw: Rewriter, op: Op) -> Cuts:
-    """The borders at which the vector that `op` makes is written, and that no access crosses."""
-    known, state = rw.memo(cuts_from_use), (rw.run.revision, rw.run.statistics.total())
+def cuts_from_use(rw: Rewriter, op: Op, dim: int) -> Cuts:
+    """The borders at which the array that `op` makes is written, and that no access crosses."""
+    known, state = rw.memo(cuts_from_use), (dim, rw.run.revision, rw.run.statistics.total())
     if (found := known.get(op.result)) is None or found[0] != state:
-        whole, link = Cuts(0, shape(op.result)), functools.partial(leaf_link, rw, Pieces(rw))
-        require(not is_held(rw, op.result, whole), "the vector is not sharded")
+        whole = Cuts(dim, (shape(op.result)[dim],))
+        require(not is_held(rw, op.result, whole), "the joined dimension is not sharded")
+        link = functools.partial(leaf_link, rw, Pieces(rw))
         first = require(link(op, len(op.operands), whole), "it writes at a run-time position")
         flow = Flow(rw, first, link, exact=False)
-        found = state, _cuts(flow, *whole.sizes)
+        # Fused weights and batches have passes of their own.
+        is_state = rank(op.result) == 1 or any(each.op.name == WHILE for each in flow.links)
+        found = state, _cuts(flow, whole) if is_state else whole
         known.update((x, found) for x, mark in flow.held.items() if mark == whole)
     cuts: Cuts = found[1]
-    require(len(cuts.sizes) > 1, "it is not read field by field")
+    require(len(cuts.sizes) > 1, "it is no state that is read field by field")
     return cuts
 
 
-def _cuts(flow: Flow[Cuts], length: int) -> Cuts:
+def _cuts(flow: Flow[Cuts], whole: Cuts) -> Cuts:
+    [length] = whole.sizes
     read, written, is_cut_flat = list[range](), list[range](), False
     for link in flow.links:
         [mark, *_] = (*link.defines.values(), *link.reads.values())
@@ -60,12 +72,12 @@ def _cuts(flow: Flow[Cuts], length: int) -> Cuts:
         spans = [range(each[0] * row, (each[-1] + 1) * row) for each in _spans(link, mark) if each]
         (written if link.defines else read).extend(spans)
         is_cut_flat |= bool(spans) and row == 1
-    # A vector that is only ever cut as a stack is better kept as that stack, by `keep_unmerged`.
+    # A vector that is only ever cut as a stack is better kept as that stack, by `sw-unflatten`.
     proposed = {end for span in written for end in (span.start, span.stop)} if is_cut_flat else ()
     spans = list({*read, *written})
     borders = {at for at in proposed if not any(span.start < at < span.stop for span in spans)}
     ends = sorted({0, *borders, length})
-    return Cuts(0, tuple(stop - start for start, stop in itertools.pairwise(ends)))
+    return Cuts(whole.dim, tuple(stop - start for start, stop in itertools.pairwise(ends)))
 
 
 def _spans(link: Link[Cuts], mark: Cuts) -> Iterator[range]:

@@ -4,6 +4,7 @@ On 8 devices, no sharding of `y.reshape(3, n, n)` has the blocks of `y`, and so 
 devices should share each field instead, as in `[3, n@8, n]`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.errors import require
+from shardwright.geometry.boxes import ceil_div
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.sharding import Sharding, shard_count, split_along
-from shardwright.ir.types import element_type, rank, shape
+from shardwright.ir.sharding import Axes, Mesh, shard_count, split_along
+from shardwright.ir.types import element_type, rank, shape, size_in_bytes, with_extent
 from shardwright.passes.reshards.direct import NAME, can_be_sent
 from shardwright.passes.unflatten.parts import Parts
+from shardwright.passes.unflatten.uneven_rows import MOST_GROWTH
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.rewrite.sharded import require_sharded
@@ -26,35 +29,53 @@ from shardwright.spmd.fixed_order import in_fixed_order
 from shardwright.spmd.lowering import Need, kernel_region
 
 _FEW = 4
-"""Fields for each device. More are rows, for `reshape_uneven_rows`."""
+"""Fields for each device. More are rows, of which each device takes some."""
 _MOST_RUNS = 1 << 14
 """Each device's share of each field is an entry in a table."""
 
 
 class Fields(NamedTuple):
+    """How a vector should be held: each field split over its axes, or else each device's rows."""
+
     parts: Parts
-    vector: Sharding
+    mesh: Mesh
+    axes: Axes
+    toll: float
+    """What a conversion costs, with a message for each field, as a share of XLA's reshape."""
 
     def placed(self, b: Builder, x: Value, parts: Parts, *, is_flat: bool) -> Value:
-        """`x`, with the axes of the vector on its flat dimension, or on each of its fields."""
+        """`x`, with the axes on its flat dimension, or on the part that is to have them."""
         if (parts.extents, parts.shards) != (self.parts.extents, self.parts.shards):
             return x
-        dim = parts.dim if is_flat else parts.dim + 1
-        lying = split_along(self.vector.mesh, rank(x), dim, self.vector.axes)
-        return b.constrain(x, lying, closed=False)
+        dim = parts.dim + (0 if is_flat else parts.shards.index(shard_count(self.axes)))
+        return b.constrain(x, split_along(self.mesh, rank(x), dim, self.axes), closed=False)
 
 
 def fields_of(rw: Rewriter, grid: Value, flat: Value) -> Fields | None:
-    """For the two sides of a reshape. None also if `grid` has a sharding of that kind already."""
-    vector = rw.sharding(flat) if rank(flat) == 1 < rank(grid) else None
-    if vector is None or not vector.axes or vector.unreduced:
+    """For the two sides of a reshape, unless Shardy gives `grid` a good sharding by itself."""
+    added = rank(grid) - rank(flat)
+    if added < 1 or not rank(flat) or shape(flat)[1:] != shape(grid)[1 + added :]:
         return None
-    own, (count, *field), shards = rw.sharding(grid), shape(grid), shard_count(vector.axes)
-    if own is not None and shard_count(own.axes) >= shards and not own.dims[0]:
+    vector, extents = rw.sharding(flat), shape(grid)[: 1 + added]
+    if vector is None or not vector.dims[0] or vector.unreduced or extents[0] == 1:
         return None
-    if not 1 < count < _FEW * shards or count % shards == 0 or field[0] % shards:
+    count, shards, own = extents[0], shard_count(vector.dims[0]), rw.sharding(grid)
+    kept = [shard_count(axes) for axes in own.dims[: 1 + added]] if own else [1]
+    is_gathered = math.prod(kept) < shards
+    # In [2@2, n@4] nothing is gathered, but fields that act on each other lie far apart.
+    if count % shards == 0 or not (is_gathered or (rank(flat) == 1 and 1 < kept[0] < shards)):
         return None
-    return Fields(Parts(0, shape(grid), (1, shards, *[1] * len(field[1:]))), vector)
+    part = next((part for part, extent in enumerate(extents) if extent % shards == 0), 0)
+    if part and count < _FEW * shards:
+        link = rw.run.machine.link
+        waiting = 2 * count * link.latency * link.bandwidth / 1000 / size_in_bytes(flat)
+        toll = min(2 * math.prod(kept) / shards + waiting, 1) if is_gathered else 1
+    elif ceil_div(count, shards) * shards <= MOST_GROWTH * count:
+        part, toll = 0, 1
+    else:
+        return None
+    parts = Parts(0, extents, with_extent((1,) * len(extents), part, shards))
+    return Fields(parts, vector.mesh, vector.dims[0], toll)
 
 
 @pattern("reshape_fields", "stablehlo.reshape", group=NAME)
@@ -72,13 +93,17 @@ def reshape_fields(op: Op, rw: Rewriter) -> None:
     is_merge = shape(flat)[dim + 1 :] == shape(grid)[dim + 1 + added :]
     require(added > 0 and dim >= 0 and is_merge and can_be_sent(x), other)
     vector = require_sharded(rw, op, flat)
-    axes, count = vector.dims[dim], shape(grid)[dim]
-    shared = ((), axes, *[()] * (added - 1))
-    fields = vector.with_dims((*vector.dims[:dim], *shared, *vector.dims[dim + 1 :]))
-    require(bool(axes) and rw.sharding(grid) == fields, other)
-    devices = shard_count(axes)
-    require(count % devices != 0, "XLA needs only one all-to-all")
-    require(shape(grid)[dim + 1] % devices == 0, "the devices do not divide a field")
+    axes, fields = vector.dims[dim], require(rw.sharding(grid), other)
+    at = require(
+        next((at for at in range(dim + 1, dim + 1 + added) if fields.dims[at]), None), other
+    )
+    shared = [axes * (place == at) for place in range(dim, dim + 1 + added)]
+    require(
+        fields == vector.with_dims((*vector.dims[:dim], *shared, *vector.dims[dim + 1 :])), other
+    )
+    devices, count = shard_count(axes), math.prod(shape(grid)[dim:at])
+    require(shape(grid)[dim] % devices != 0, "XLA needs only one all-to-all")
+    require(shape(grid)[at] % devices == 0, "the devices do not divide a field")
     require(count * devices <= _MOST_RUNS, "it has too many fields")
 
     # With 3 fields on 2 devices, the shares 0 1 2 | 3 4 5 become 0 2 4 | 1 3 5, or the reverse.

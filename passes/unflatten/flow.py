@@ -107,15 +107,15 @@ class Flow(Generic[Mark]):
             if uses := [use for use in use_sites(value) if use not in self.reads]:
                 yield value, uses
 
-    def gain(self) -> int:
-        """Roughly the bytes that no longer move, less those that the conversions move."""
+    def gain(self, toll: float = 1) -> float:
+        """Roughly the bytes that no longer move, less `toll` for each that is converted."""
         repeats, moved = Repeats(self._rw.run.machine), [value for value, _ in self.exits()]
         for (user, index), mark in self.entries():
             value = user.operands[index]
             if value in self.held or not (is_generated(value) or is_held(self._rw, value, mark)):
                 moved.append(value)
         saved = sum(link.saves * repeats.of_block(link.op.block) for link in self.links)
-        return saved - sum(size_in_bytes(x) * repeats.of_value(x) for x in set(moved))
+        return saved - toll * sum(size_in_bytes(x) * repeats.of_value(x) for x in set(moved))
 
     def obstacle(self) -> str:
         """Names an operation at which the links end."""

@@ -120,9 +120,15 @@ def _regrouping(rw: Rewriter, pieces: Pieces, op: Op, place: int, cuts: Cuts) ->
         shapes = (with_extent(shape(op.result), 0, size) for size in new.sizes)
         pieces.define(op.result, list(map(rw.reshape, pieces.of(op, 0), shapes)))
 
-    is_gathered = is_held(rw, op.result, new) and not is_held(rw, op.operands[0], old)
-    saves = size_in_bytes(op.result) * is_gathered
-    return Link(op=op, reads={(op, 0): old}, defines={op.result: new}, rewrite=rewrite, saves=saves)
+    is_split = not is_held(rw, op.operands[0], old)
+    return Link(
+        op=op,
+        reads={(op, 0): old},
+        defines={op.result: new},
+        rewrite=rewrite,
+        saves=size_in_bytes(op.result) * (is_split and is_held(rw, op.result, new)),
+        rounds=is_split,  # the sums over each field are then shared among more devices
+    )
 
 
 def _taking(rw: Rewriter, pieces: Pieces, op: Op, cuts: Cuts) -> Link[Cuts] | None:

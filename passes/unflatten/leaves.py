@@ -5,9 +5,8 @@ import functools
 from shardwright.errors import Decline, require
 from shardwright.ir.manual import regions_around
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import int_attr
 from shardwright.ir.types import rank, shape
-from shardwright.passes.unflatten.borders import cuts_from_use, may_join_fields
+from shardwright.passes.unflatten.borders import cuts_from_use, may_join_fields, written_dim
 from shardwright.passes.unflatten.flow import Flow, buried_in, may_change
 from shardwright.passes.unflatten.leaf_links import CONCATENATE, RESHAPE, UPDATE, grid_of, leaf_link
 from shardwright.passes.unflatten.pieces import Cuts, Pieces
@@ -42,9 +41,9 @@ def keep_leaves_apart_in_sums(op: Op, rw: Rewriter) -> None:
 
 
 def _keep_apart(op: Op, rw: Rewriter, exact: bool) -> None:
-    dim = int_attr(op, "dimension") if op.name == CONCATENATE else 0
+    dim = written_dim(op)
     joins_grids = op.name == CONCATENATE and any(grid_of(leaf, dim) for leaf in op.operands)
-    require(joins_grids or may_join_fields(op), "it joins no flattened array, and no long vectors")
+    require(joins_grids or may_join_fields(op, dim), "it joins no flattened or long arrays")
     require(all(all(shape(x)) for x in op.operands), "it has an empty operand")
     require(may_change(rw, op), "it has a stated sharding")
     require(not regions_around(op), "it is inside a manual region")
@@ -56,7 +55,7 @@ def _keep_apart(op: Op, rw: Rewriter, exact: bool) -> None:
             is_flat, "it fuses dimensions that stay sharded, which `sw-projections` interleaves"
         )
     else:
-        cuts = cuts_from_use(rw, op)
+        cuts = cuts_from_use(rw, op, dim)
     pieces = Pieces(rw)
     link = functools.partial(leaf_link, rw, pieces)
     first = require(link(op, len(op.operands), cuts), "it joins other arrays")

@@ -18,7 +18,7 @@ from shardwright.errors import require
 from shardwright.geometry.boxes import ceil_div
 from shardwright.ir.manual import regions_around
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import producer, use_sites, users
+from shardwright.ir.ops import CONSTRAINTS, producer, use_sites, users
 from shardwright.ir.sharding import Axes, Mesh, Sharding, shard_count, split_along
 from shardwright.ir.types import Shape, rank, shape
 from shardwright.passes.unflatten.by_rows import staying_sharded
@@ -31,7 +31,7 @@ _RESHAPE = "stablehlo.reshape"
 _SHIFTS = ("stablehlo.concatenate", "stablehlo.pad", "stablehlo.slice")
 _MOST_MOVED = 0.75
 """Of the bytes that the gather moves. The halo costs a message, and a copy of each block."""
-_MOST_GROWTH = 1.5
+MOST_GROWTH = 1.5
 """Of a block. With 3 rows on 8 devices it is 2.7, and the halos take longer than the gather."""
 
 
@@ -61,6 +61,11 @@ class _Group(NamedTuple):
 
     old: _Rows
     new: _Rows
+
+    @property
+    def kept(self) -> int:
+        """Over how many devices Shardy still splits the result."""
+        return math.gcd(self.old.count, self.new.count, self.old.shards)
 
     @property
     def halo(self) -> int:
@@ -98,7 +103,7 @@ def reshape_uneven_rows(op: Op, rw: Rewriter) -> None:
     ]
     require(bool(uneven) and not start.unreduced, "it cuts no rows that the axes do not divide")
     require(len(changed) > 1 or not _is_left_to_xla(rw, op, start, *changed), "XLA does the same")
-    uneven = [group for group in uneven if group.new.block <= _MOST_GROWTH * group.old.block]
+    uneven = [group for group in uneven if group.new.block <= MOST_GROWTH * group.old.block]
     require(bool(uneven), "it has too few rows for the devices")
     plans = [plan for g in uneven if (plan := _plan(rw, op, g, start.dims[g.old.dim]))]
     require(bool(plans), "the axes do not divide its rows, and what follows would gather them")
@@ -133,6 +138,7 @@ def _is_left_to_xla(rw: Rewriter, op: Op, start: Sharding, group: _Group) -> boo
         end is not None
         and end.dims[new.dim] == start.dims[old.dim]
         and max(old.count, new.count) % min(old.count, new.count) == 0
+        and group.kept == 1  # otherwise Shardy may settle for that part of the axes
         and group.halo <= min(old.block, new.block)
         and not any(each.name in _SHIFTS for each in beside)
     )
@@ -141,14 +147,23 @@ def _is_left_to_xla(rw: Rewriter, op: Op, start: Sharding, group: _Group) -> boo
 def _plan(rw: Rewriter, op: Op, group: _Group, axes: Axes) -> _Plan | None:
     """None unless the halos, and what is gathered later on, are less than XLA gathers now."""
     (old, new), ends = group, dict[Value, int]()
-    gathered = math.prod(old.extents) / math.gcd(old.count, new.count, old.shards)
+    gathered = math.prod(old.extents) / group.kept
     moved = min(group.halo, new.block) / gathered
     if new.padding:
         first = Link(op=op, defines={op.result: Parts(new.dim, (new.count,), (new.shards,))})
         flow = Flow(rw, first, functools.partial(_link, ends), exact=False)
-        later = sum(math.prod(shape(value)) for value, _ in flow.exits())
+        left = (
+            x for x, uses in flow.exits() if not all(_keeps(rw, user, axes) for user, _ in uses)
+        )
+        later = sum(math.prod(shape(x)) for x in left)
         moved = 2 * moved + later / math.prod(shape(op.result))
     return _Plan(group, axes, ends) if moved <= _MOST_MOVED else None
+
+
+def _keeps(rw: Rewriter, op: Op, axes: Axes) -> bool:
+    """Whether `op` is a constraint that asks for a split over `axes`."""
+    wanted = rw.sharding(op.results[0]) if op.name in CONSTRAINTS else None
+    return wanted is not None and axes in wanted.dims
 
 
 def _link(ends: dict[Value, int], op: Op, place: int, mark: Parts) -> Link[Parts] | None:

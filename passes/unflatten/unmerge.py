@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 
 from shardwright.errors import Decline, require
 from shardwright.ir.manual import regions_around
@@ -81,6 +82,26 @@ def keep_unmerged_in_sums(op: Op, rw: Rewriter) -> None:
     _keep_unmerged(op, rw, exact=False)
 
 
+@pattern("keep_fields_unmerged", _RESHAPE, group="sw-unflatten", exact=False, benefit=-1)
+def keep_fields_unmerged(op: Op, rw: Rewriter) -> None:
+    """Hold a sharded vector as the stack of its fields, and have all devices share each field.
+
+    Before: `y = f(y.reshape(3, n)).ravel()` in a loop, which gathers `y` in each trip
+
+    After: `y = f(y)` for `f32[3, n@8]`, with one reshape before the loop and one after it
+    """
+    require(all(shape(op.result)) and not regions_around(op), "it is empty, or in a manual region")
+    require(op.result not in rw.memo(_unmerge), "it is needed where a rewrite ends")
+    require(may_change(rw, op), "it has a stated sharding")
+    fields = require(fields_of(rw, op.result, op.operands[0]), "it cuts no vector into fields")
+    link = functools.partial(_field_link, rw)
+    flow = Flow(rw, require(link(op, 0, fields.parts), "it merges the fields"), link, exact=False)
+    # Whole rows seem to need no conversion, since the vector has the same axes. They need a halo.
+    least = size_in_bytes(op.result) * (fields.parts.shards[0] > 1)
+    require(flow.gain(fields.toll) > least, "converting the vector would move as much")
+    _unmerge(rw, flow, fields)
+
+
 def _keep_unmerged(op: Op, rw: Rewriter, exact: bool) -> None:
     sides = [(g, 1 - g) for g in (0, 1) if merges(shape(values(op)[g]), shape(values(op)[1 - g]))]
     require(bool(sides), "it neither merges nor splits dimensions")
@@ -93,7 +114,7 @@ def _keep_unmerged(op: Op, rw: Rewriter, exact: bool) -> None:
     state = rw.run.revision, rw.run.statistics.total()
     for grid, place in sides:
         flat = values(op)[place]
-        for parts in _buried(rw, values(op)[grid], flat):
+        for parts in buried_in(rw, values(op)[grid], flat):
             if parts is None:
                 reason = "its dimensions have no common parts"
             elif (known := refused.get(flat)) is not None and known[:2] == (state, parts):
@@ -105,14 +126,18 @@ def _keep_unmerged(op: Op, rw: Rewriter, exact: bool) -> None:
                 elif flow.gain() <= 0:
                     reason = flow.obstacle()
                 else:
-                    return _unmerge(rw, flow, fields_of(rw, values(op)[grid], flat))
+                    return _unmerge(rw, flow)
                 refused.update((value, (state, mark, reason)) for value, mark in flow.held.items())
     raise Decline(reason)
 
 
-def _buried(rw: Rewriter, grid: Value, flat: Value) -> list[Parts | None]:
-    fields = fields_of(rw, grid, flat)
-    return [fields.parts] if fields else list(buried_in(rw, grid, flat))
+def _field_link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts] | None:
+    """Shardy's shardings do not show that such a reshape costs anything."""
+    link = _link(rw, op, place, parts)
+    if link is None or op.name != _RESHAPE or len(link.reads) + len(link.defines) > 1:
+        return link
+    flat, grid = values(op)[place], values(op)[1 - place]
+    return replace(link, saves=size_in_bytes(flat)) if fields_of(rw, grid, flat) else link
 
 
 def _link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts] | None:
@@ -137,7 +162,7 @@ def _reshape_link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts]
             return None
         marks.setdefault(1 - place, again)
     if len(marks) == 1 and (place == 1 or not is_held(rw, flat, parts)):
-        is_buried = any(each and each.dim == parts.dim for each in _buried(rw, other, flat))
+        is_buried = any(each and each.dim == parts.dim for each in buried_in(rw, other, flat))
         saves = size_in_bytes(flat) * is_buried
     return Link(
         op=op,
@@ -147,7 +172,7 @@ def _reshape_link(rw: Rewriter, op: Op, place: int, parts: Parts) -> Link[Parts]
     )
 
 
-def _unmerge(rw: Rewriter, flow: Flow[Parts], fields: Fields | None) -> None:
+def _unmerge(rw: Rewriter, flow: Flow[Parts], fields: Fields | None = None) -> None:
     """Change the types in place, convert at the ends, and let each link mend its operation."""
 
     def placed(x: Value, parts: Parts, *, is_flat: bool) -> Value:

@@ -44,12 +44,10 @@ def solver(cut, join, steps):
 
 @pytest.mark.parametrize("join", JOINS)
 @pytest.mark.parametrize("cut", CUTS)
-def test_each_further_step_sends_one_halo(cut, join):
-    y = sample((3 * SIZE,)), P("d")
-    short, long = (check(solver(CUTS[cut], JOINS[join], n), LINE, y).ours for n in (16, 32))
-    halo = 4 * (1 if cut.startswith("flat") else WIDTH)
-    assert long.bytes - short.bytes == 16 * halo
-    assert "all-gather" not in long.kinds
+def test_a_block_goes_out_and_back_and_each_step_sends_a_halo(cut, join):
+    outcome = check(solver(CUTS[cut], JOINS[join], 7), LINE, (sample((3 * SIZE,)), P("d")))
+    block, halo = 4 * 3 * SIZE // 8, 4 * (1 if cut.startswith("flat") else WIDTH)
+    assert outcome.ours.bytes == 2 * block + 7 * halo
 
 
 @pytest.mark.parametrize("join", ["stack", "concatenate"])
@@ -84,3 +82,40 @@ def test_one_reshape_sends_each_element_once(dtype, merges):
     outcome = check(lambda x: x.reshape(new), LINE, (y.reshape(old), start), out=end)
     assert outcome.traffic == (3, y.nbytes // 8)
     assert outcome.stock.bytes >= y.nbytes
+
+
+def test_a_trajectory_is_put_together_once():
+    def step(y, _):
+        q, p = jnp.split(y, 2)
+        return (jnp.concatenate([p, jnp.roll(q, 1) - q]),) * 2
+
+    outcome = check(lambda y: lax.scan(step, y, length=5)[1], LINE, (sample((2 * SIZE,)), P("d")))
+    assert outcome.ours.bytes == (1 + 5) * 4 * 2 * SIZE // 8 + 5 * 4
+
+
+def halves(u):
+    top, bottom = jnp.split(u, 2)
+    return jnp.concatenate([bottom, jnp.roll(top, 1, 0) - top])
+
+
+def groups(x):
+    members = x.reshape(3, 4, -1, WIDTH)
+    return (members - members.max(0)).reshape(x.shape)
+
+
+@pytest.mark.parametrize("step", [halves, groups])
+def test_a_state_of_two_dimensions(step):
+    x = sample((3 * ROWS, WIDTH)), P("d")
+    outcome = check(lambda x: lax.fori_loop(0, 16, lambda _, x: step(x), x), LINE, x)
+    assert outcome.ours.bytes < outcome.stock.bytes / 10
+
+
+@pytest.mark.parametrize("pipeline", ["default", "exact"])
+def test_an_exact_sum_over_a_field_is_not_split(pipeline):
+    def step(_, y):
+        fields = y.reshape(3, SIZE)
+        return (fields / fields.sum(1, keepdims=True)).ravel()
+
+    y, options = (sample((3 * SIZE,)), P("d")), {"pipeline": pipeline, "tolerance": 1e-5}
+    outcome = check(lambda y: lax.fori_loop(0, 4, step, y), LINE, y, **options)
+    assert ("all-reduce" in outcome.ours.kinds) == (pipeline == "default")

@@ -94,10 +94,10 @@ def test_the_scores_of_relative_attention_stay_where_they_are(fun):
     ("fun", "pipeline"),
     [
         (lambda x: -by_day(x), "default"),
-        (lambda x: x.reshape(3, -1).max(1), "default"),
+        (lambda x: x[:, 0].reshape(3, -1).max(1), "default"),
         (lambda x: by_day(x).max(0), "exact"),
     ],
-    ids=["the rows are returned", "three rows", "exact"],
+    ids=["the rows are returned", "three short rows", "exact"],
 )
 def test_the_gather_stays(fun, pipeline):
     outcome = check(fun, LINE, year(), pipeline=pipeline)
