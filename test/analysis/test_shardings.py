@@ -50,3 +50,13 @@ def test_a_constraint_in_a_loop_binds_what_the_loop_carries_unchanged(depth):
     assert lowered.compile().output_shardings[1].is_equivalent_to(swapped, 2)
     inlined = rewrite(lowered.as_text(), "sw-inline").text
     assert propagated(inlined, lambda main: terminator(main).operands)[1] == [["y"], ["x"]]
+
+
+def test_a_weight_that_is_replicated_on_another_mesh_blocks_nothing():
+    rows, weight = (
+        jax.ShapeDtypeStruct((8, 8), "float32", sharding=NamedSharding(mesh, spec))
+        for mesh, spec in [(mesh_of(x=2, y=4), P("y")), (mesh_of(d=8), P())]
+    )
+    lowered = jax.jit(lambda x, w: x @ w).lower(rows, weight)
+    assert lowered.compile().output_shardings.is_equivalent_to(rows.sharding, 2)
+    assert propagated(lowered.as_text(), lambda main: terminator(main).operands) == [[["y"], []]]

@@ -8,6 +8,7 @@ from shardwright.analysis.calls import obstacle_in_calls
 from shardwright.analysis.carries import carry_of
 from shardwright.ir.builder import Builder
 from shardwright.ir.chlo import chlo_sharding_rule
+from shardwright.ir.entry import entry_function, state_argument_sharding
 from shardwright.ir.mlir import Attribute, Module, Op, Value, ir
 from shardwright.ir.modules import clone_module
 from shardwright.ir.native import run_native
@@ -26,6 +27,7 @@ from shardwright.ir.sharding import (
     read_meshes,
     read_sharding,
     read_shardings,
+    replicated,
     stated_sharding,
 )
 from shardwright.ir.types import is_static_tensor, shape
@@ -80,6 +82,7 @@ def propagate_shardings(
         return found
 
     copy = clone_module(module)
+    _replicate_on_one_mesh(copy)
     integer = ir.IntegerType.get_signless(64)
     for index, op in enumerate(walk(copy.operation)):
         op = _as_xla_reads(op)
@@ -130,6 +133,23 @@ def propagate_shardings(
         blank = [v for v, s in found.items() if s and not s.mesh.axes]
         found.update(dict.fromkeys(blank))
     return found
+
+
+def _replicate_on_one_mesh(module: Module) -> None:
+    """XLA merges meshes of the same devices. Shardy passes nothing through an operation on two.
+
+    So a weight that is replicated on a mesh of its own must not seem to block its products.
+    """
+    meshes = read_meshes(module)
+    if sum(mesh.size > 1 for mesh in meshes.values()) < 2 or not (main := entry_function(module)):
+        return
+    given = {x: read_sharding(each, meshes) for x, each in _argument_shardings(main, main)}
+    if len(used := {sharding.mesh for sharding in given.values() if sharding.axes}) == 1:
+        [mesh] = used
+        for x, own in given.items():
+            is_alike = (own.mesh.size, own.mesh.device_ids) == (mesh.size, mesh.device_ids)
+            if own.mesh != mesh and is_alike and not own.unreduced:
+                state_argument_sharding(x, replicated(mesh, len(own.dims)))
 
 
 def _reshard_after(op: Op) -> Attribute | None:
