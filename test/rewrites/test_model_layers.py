@@ -325,3 +325,16 @@ def test_a_transposed_convolution_with_an_odd_result_gathers_nothing():
     x = centred((2, 64, 8, 2))
     outcome = check(fun, LINE, (centred((3, 3, 2, 4)), WHOLE), (x, COLUMNS), out=WHOLE)
     assert outcome.ours.bytes < x.nbytes // 2 < outcome.stock.bytes
+
+
+def test_a_class_token_costs_no_copy_of_the_scores():
+    def attend(x):
+        y = jnp.concatenate([jnp.ones((2, 1, 32)), x], 1)
+        for _ in range(2):
+            y = y + jax.nn.softmax(y @ y.mT / 64) @ y
+        return y[:, 0]
+
+    outcome = check(attend, GRID, (centred((2, 1000, 32)), P("x", "d")), quick=False)
+    ours, stock = (each.memory_analysis() for each in (outcome.compiled, outcome.compile_stock()))
+    assert outcome.ours.bytes < outcome.stock.bytes
+    assert ours.temp_size_in_bytes < 1.2 * stock.temp_size_in_bytes

@@ -1,5 +1,6 @@
 """Interior and boundary: most of a block needs no halo and no mask, and so no padded copy."""
 
+import math
 from collections.abc import Sequence
 
 from shardwright.geometry.boxes import Box, IndexMap, Interval, volume
@@ -9,6 +10,7 @@ from shardwright.passes.partition.plan.program import Compute, LocalOp, Select, 
 _EVERYWHERE = (-1 << 60, 1 << 60)
 # A part is boundary if it is this many times thinner than the widest, and as near to its edge.
 _THIN = 4
+_MUCH_LARGER = 4
 
 
 def interiors(order: Sequence[LocalOp]) -> dict[LocalOp, Box]:
@@ -16,7 +18,8 @@ def interiors(order: Sequence[LocalOp]) -> dict[LocalOp, Box]:
     found: dict[LocalOp, Box] = {}
     for node in order:
         interior = [_EVERYWHERE] * len(node.axis_groups)
-        feeding = range(len(node.reads)) if isinstance(node, Select | Compute | View) else ()
+        is_peeled = isinstance(node, Select | Compute | View) and not _grows(node)
+        feeding = range(len(node.reads)) if is_peeled else ()
         for k in _without_boundaries(node, interior) if isinstance(node, Select) else feeding:
             for index, (lo, hi) in zip(node.reads[k], found[node.operands[k]], strict=True):
                 if index.dim is not None and (lo, hi) != _EVERYWHERE:
@@ -27,6 +30,14 @@ def interiors(order: Sequence[LocalOp]) -> dict[LocalOp, Box]:
                     )
         found[node] = tuple(interior)
     return found
+
+
+def _grows(node: LocalOp) -> bool:
+    """Joining the parts of attention's scores would copy more than padding its queries does."""
+    if not isinstance(node, Compute):
+        return False
+    largest = max((math.prod(operand.shape) for operand in node.node.operands), default=0)
+    return math.prod(node.node.shape) > _MUCH_LARGER * largest
 
 
 def padded_anyway(order: Sequence[LocalOp]) -> set[LocalOp]:
