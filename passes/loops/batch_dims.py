@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from shardwright.analysis.carries import carries, carry_of
 from shardwright.analysis.constants import uniform_number
 from shardwright.errors import Decline, require
-from shardwright.ir.indexed_access import dropped_index, forget_index_promises
+from shardwright.ir.indexed_access import INDEXING, dropped_index, forget_index_promises
 from shardwright.ir.mlir import Block, Op, Value
 from shardwright.ir.ops import body, int_attr, is_pure, operations, producer, terminator, users
 from shardwright.ir.types import element_type, rank, set_extent, shape, with_extent
@@ -18,7 +18,6 @@ from shardwright.spmd.monoid import SUM, Monoid
 from shardwright.spmd.split_reductions import accumulates_narrowly, overflows_in_parts
 
 _MAX_DEPTH = 50
-_INDEXED = ("stablehlo.gather", "stablehlo.scatter")
 
 
 def _require_splittable(op: Op, monoid: Monoid) -> None:
@@ -178,7 +177,7 @@ class BatchDims:
             resize(op)
         for op, factor in self.factors.items():
             resize(op, [factor])
-            if op.name in _INDEXED and factor.operands[1] is not None:
+            if op.name in INDEXING and factor.operands[1] is not None:
                 forget_index_promises(op)
         self.count = count
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from shardwright.analysis.forward_slice import is_returned_whole
 from shardwright.errors import Decline, require
 from shardwright.ir.indexed_access import (
+    GATHER,
+    SCATTER,
     IndexedAccess,
     build_access,
     forget_index_promises,
@@ -25,12 +27,10 @@ from shardwright.spmd.monoid import SUM, Monoid, monoid_of
 from shardwright.spmd.split_reductions import parts_may_overflow
 from shardwright.spmd.tiling import Tiling
 
-_GATHER, _SCATTER = "stablehlo.gather", "stablehlo.scatter"
-
 Reaches = dict[int, Reach]
 
 
-@pattern("gather_from_halo", _GATHER, group="sw-indexing", benefit=2)
+@pattern("gather_from_halo", GATHER, group="sw-indexing", benefit=2)
 def gather_from_halo(op: Op, rw: Rewriter) -> None:
     """Read from a halo, where each index is within a known distance of its own position.
 
@@ -48,7 +48,7 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
     require(not is_whole, "every device needs the whole result")
     for other in users(x):
         is_later = other.block == op.block and op.is_before_in_block(other)
-        if other.name == _GATHER and other.operands[0] == x and is_later:
+        if other.name == GATHER and other.operands[0] == x and is_later:
             _join(found, other, rw, known)
     tilings, windows, results = _shared(list(found.values())), x, {}
     with rw.sharing():
@@ -67,7 +67,7 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
     rw.estimate_shardings()
 
 
-@pattern("scatter_into_halo", _SCATTER, group="sw-indexing", benefit=2)
+@pattern("scatter_into_halo", SCATTER, group="sw-indexing", benefit=2)
 def scatter_into_halo(op: Op, rw: Rewriter) -> None:
     """Write into a halo and send that to its owners: for maxima, minima and sums of integers.
 
@@ -78,7 +78,7 @@ def scatter_into_halo(op: Op, rw: Rewriter) -> None:
     _scatter(op, rw, exact=True)
 
 
-@pattern("scatter_floats_into_halo", _SCATTER, group="sw-indexing", benefit=2, exact=False)
+@pattern("scatter_floats_into_halo", SCATTER, group="sw-indexing", benefit=2, exact=False)
 def scatter_floats_into_halo(op: Op, rw: Rewriter) -> None:
     """Do as `scatter_into_halo` for sums of floats. Scatters that are added up share the halo.
 
@@ -148,13 +148,13 @@ def _terms(
     def absorbs(op: Op) -> bool:
         if op.block != first.block or rw.run.is_frozen(op):
             return False
-        if op.name == _SCATTER:
+        if op.name == SCATTER:
             return op in found or (_monoid(op) == monoid and _join(found, op, rw, known))
         return bool(op.name == monoid.op_name)
 
     root = first
     while len(later := users(root.result)) == 1:
-        is_term = later[0].name != _SCATTER or later[0].operands[0] == root.result
+        is_term = later[0].name != SCATTER or later[0].operands[0] == root.result
         if not is_term or not absorbs(later[0]):
             break
         root = later[0]
@@ -171,7 +171,7 @@ def _terms(
 
 
 def _summands(op: Op) -> list[Value]:
-    return list(op.operands)[: 1 if op.name == _SCATTER else 2]
+    return list(op.operands)[: 1 if op.name == SCATTER else 2]
 
 
 def _join(found: dict[Op, Reaches], op: Op, rw: Rewriter, known: IndexBounds) -> bool:

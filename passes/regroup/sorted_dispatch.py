@@ -5,7 +5,13 @@ import dataclasses
 from shardwright.analysis.integers import Integers
 from shardwright.errors import require
 from shardwright.ir.builder import i64
-from shardwright.ir.indexed_access import build_access, forget_index_promises, indexed_access
+from shardwright.ir.indexed_access import (
+    GATHER,
+    SCATTER,
+    build_access,
+    forget_index_promises,
+    indexed_access,
+)
 from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import is_used, operations, producer
@@ -20,7 +26,7 @@ from shardwright.ir.sharding import (
 )
 from shardwright.ir.types import element_type, integer_range, rank, shape, tensor
 from shardwright.passes.regroup.sorted_groups import GroupMask
-from shardwright.passes.regroup.sorted_rows import GATHER, SCATTER, SORT, SortedRows, ragged_numbers
+from shardwright.passes.regroup.sorted_rows import SORT, SortedRows, ragged_numbers
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.rewrite.sharded import require_sharded

@@ -19,7 +19,7 @@ from shardwright.analysis.carries import unconstrained
 from shardwright.analysis.integer_contents import Contents
 from shardwright.analysis.integers import Integers
 from shardwright.errors import require
-from shardwright.ir.indexed_access import IndexedAccess, indexed_access
+from shardwright.ir.indexed_access import GATHER, SCATTER, IndexedAccess, indexed_access
 from shardwright.ir.mlir import Op, Value, chlo
 from shardwright.ir.ops import (
     CONSTRAINTS,
@@ -38,7 +38,7 @@ from shardwright.passes.regroup.sorted_groups import GroupMask, counts_keys, gro
 from shardwright.spmd.monoid import SUM, monoid_of
 from shardwright.spmd.split_reductions import parts_may_overflow
 
-SORT, GATHER, SCATTER = "stablehlo.sort", "stablehlo.gather", "stablehlo.scatter"
+SORT = "stablehlo.sort"
 RAGGED_DOT = "chlo.ragged_dot"
 _KEEP_PLACES = ELEMENTWISE | {
     *CONSTRAINTS,

@@ -4,7 +4,7 @@ import math
 
 from shardwright.analysis.forward_slice import is_returned_whole
 from shardwright.errors import require
-from shardwright.ir.indexed_access import indexed_access
+from shardwright.ir.indexed_access import INDEXING, indexed_access
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import captured_values
 from shardwright.ir.sharding import (
@@ -23,7 +23,7 @@ from shardwright.spmd.lowering import kernel_region
 
 
 # This runs after `sw-partition`, which serves indices that stay near their own positions.
-@pattern("shuffle_by_columns", ("stablehlo.gather", "stablehlo.scatter"), group="sw-partial-sums")
+@pattern("shuffle_by_columns", INDEXING, group="sw-partial-sums")
 def shuffle_by_columns(op: Op, rw: Rewriter) -> None:
     """Shuffle sharded rows while each device holds some columns of all of them.
 

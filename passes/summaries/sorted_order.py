@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from shardwright.analysis.constants import uniform_number
 from shardwright.errors import require
-from shardwright.ir.indexed_access import indexed_access
+from shardwright.ir.indexed_access import GATHER, SCATTER, indexed_access
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import body, bool_attr, comparison, producer, terminator, use_sites
 from shardwright.ir.types import element_bytes, element_type, rank, shape, tensor
@@ -14,7 +14,7 @@ from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.monoid import monoid_of
 
-_SORT, _GATHER, _SCATTER = "stablehlo.sort", "stablehlo.gather", "stablehlo.scatter"
+_SORT = "stablehlo.sort"
 
 
 @pattern("sort_along", _SORT, group="sw-whole-axis", benefit=3)
@@ -34,18 +34,18 @@ def sort_along(op: Op, rw: Rewriter) -> None:
     found = {
         user: order
         for user, order in found.items()
-        if (user.name == _SCATTER or bool_attr(op, "is_stable")) and not rw.run.is_frozen(user)
+        if (user.name == SCATTER or bool_attr(op, "is_stable")) and not rw.run.is_frozen(user)
     }
     require(bool(found), "its order indexes no vector")
     sort = ShardedSort(op, rw)
     for user in found:
         size = element_bytes(element_type(user.result))
-        keys = sort.element_bytes if user.name == _GATHER else POSITION_BYTES
+        keys = sort.element_bytes if user.name == GATHER else POSITION_BYTES
         sent = ColumnSort(sort).sent * (keys + size + POSITION_BYTES)
         require(sent < sort.extent * size, "a gather of so few blocks moves no more")
     for user, order in found.items():
         with rw.before(user):
-            made = _read(rw, op, user) if user.name == _GATHER else _write(rw, order, user)
+            made = _read(rw, op, user) if user.name == GATHER else _write(rw, order, user)
         rw.replace_uses(user.result, made)
     rw.modified(op)
     rw.erase_if_dead(list(found))
@@ -54,7 +54,7 @@ def sort_along(op: Op, rw: Rewriter) -> None:
 def _indexed_by(order: Value) -> Iterator[Op]:
     """The gathers and scatters of single elements of a vector, at all of `order`."""
     for user, index in use_sites(order):
-        if user.name in (_GATHER, _SCATTER):
+        if user.name in (GATHER, SCATTER):
             access, extent = indexed_access(user), shape(order)[:1]
             is_whole = shape(access.operand) == access.data_shape == extent
             is_plain = index == len(user.results) == 1 and not access.window_dims
@@ -76,7 +76,7 @@ def _is_negative(select: Op, order: Value) -> bool:
 
 
 def _is_simple(op: Op) -> bool:
-    if op.name == _GATHER:
+    if op.name == GATHER:
         return True
     overwrites = terminator(body(op)).operands[0] == body(op).arguments[1]
     return op.operands[2].type == op.result.type and (overwrites or bool(monoid_of(body(op))))

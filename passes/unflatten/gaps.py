@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from shardwright.errors import Decline, require
-from shardwright.ir.indexed_access import indexed_access
+from shardwright.ir.indexed_access import INDEXING, indexed_access
 from shardwright.ir.manual import regions_around
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ELEMENTWISE, ancestors, int_attr, producer
@@ -34,13 +34,12 @@ from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.index_expr import IndexExpr, index_type
 
-_INDEXING = ("stablehlo.gather", "stablehlo.scatter")
 _SWEEP = "stablehlo.dynamic_slice"
 _ROOTS = (
     "stablehlo.sort",
     "stablehlo.custom_call",
     "stablehlo.triangular_solve",
-    *_INDEXING,
+    *INDEXING,
     _SWEEP,
 )
 _LIGHT = {*_ROOTS, *ELEMENTWISE, "stablehlo.dynamic_update_slice", "stablehlo.reduce"}
@@ -82,7 +81,7 @@ def space_out_blocks(op: Op, rw: Rewriter) -> None:
     require(may_change(rw, op) and not regions_around(op), "its sharding is given")
     sweep = {op.parent.operation} if op.name == _SWEEP else set()
     require(all(loop.name == WHILE for loop in sweep), "it is no step of a loop")
-    if op.name in _INDEXING:
+    if op.name in INDEXING:
         access = indexed_access(op)
         is_whole = 2 * math.prod(access.data_shape) >= math.prod(shape(access.operand))
         require(is_whole, "it has few points")

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from shardwright.ir.builder import i64, i64_array
 from shardwright.ir.chlo import TOP_K
-from shardwright.ir.indexed_access import IndexedAccess, build_access, indexed_access
+from shardwright.ir.indexed_access import INDEXING, IndexedAccess, build_access, indexed_access
 from shardwright.ir.mlir import Op, stablehlo
 from shardwright.ir.ops import ELEMENTWISE, has_attr, int_attr, ints_attr
 from shardwright.ir.types import element_type, rank, shape, tensor
@@ -35,7 +35,7 @@ def separable_link(op: Op, factor: Factor, parts: Parts) -> Link[Parts] | None:
     is_batch = all(dim is not None or not rank(value) for value, dim in pairs)
     if op.name in _NAME_NO_DIMENSION and is_batch:
         return link_along(op, factor, parts, lambda rw, marks: None)
-    if op.name in ("stablehlo.gather", "stablehlo.scatter"):
+    if op.name in INDEXING:
         access = indexed_access(op)
         return link_along(op, factor, parts, lambda rw, marks: _access(rw, op, access, marks))
     renumber = _RENUMBERINGS.get(op.name, _in_block_order)

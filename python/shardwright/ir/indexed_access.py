@@ -8,6 +8,8 @@ from shardwright.ir.mlir import Op, Type, Value, ir, stablehlo
 from shardwright.ir.ops import ints_attr
 from shardwright.ir.types import Shape, element_type, rank, shape, tensor, with_extent
 
+GATHER, SCATTER = INDEXING = ("stablehlo.gather", "stablehlo.scatter")
+
 
 @dataclass(frozen=True)
 class IndexedAccess:
@@ -34,7 +36,7 @@ class IndexedAccess:
 
 def indexed_access(op: Op) -> IndexedAccess:
     """The view of a `stablehlo.gather` or `stablehlo.scatter`."""
-    clamps = op.name == "stablehlo.gather"
+    clamps = op.name == GATHER
     operand, indices = op.operands[0], op.operands[len(op.results)]
     if clamps:
         numbers = stablehlo.GatherDimensionNumbers(op.attributes["dimension_numbers"])

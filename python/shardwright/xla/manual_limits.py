@@ -5,6 +5,7 @@ A region is partly manual if it leaves some mesh axes to the partitioner.
 
 from collections.abc import Sequence
 
+from shardwright.ir.indexed_access import INDEXING
 from shardwright.ir.mlir import Op
 from shardwright.ir.ops import text_attr
 from shardwright.ir.sharding import Sharding, shard_count
@@ -26,7 +27,7 @@ def needs_the_partitioner(op: Op) -> bool:
 
 def aborts_if_partly_manual(op: Op) -> bool:
     """Whether some shardings along the other axes end the process, when it groups the devices."""
-    return op.name in ("stablehlo.gather", "stablehlo.scatter")
+    return op.name in INDEXING
 
 
 def are_safe_for_indexing(shardings: Sequence[Sharding], devices: int) -> bool:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shardwright.ir.indexed_access import indexed_access
+from shardwright.ir.indexed_access import GATHER, indexed_access
 from shardwright.ir.mlir import Op, stablehlo
 from shardwright.ir.ops import has_attr, int_attr
 from shardwright.ir.sharding import Axes, Mesh, Sharding, overlap, shard_count
@@ -30,14 +30,14 @@ from shardwright.xla.miscut_dims import (
 
 AS_WRITTEN = "shardwright.split_as_written"
 """Marks a sum that the original splits too. A guard would only cost it bytes."""
-_GATHER, _PAD, _PRODUCT = "stablehlo.gather", "stablehlo.pad", "stablehlo.dot_general"
+_PAD, _PRODUCT = "stablehlo.pad", "stablehlo.dot_general"
 
 
 def may_be_unsound(op: Op, meshes: Sequence[Mesh]) -> bool:
     """False for most operations, which spares most programs a propagation."""
-    if op.name in (_GATHER, _PRODUCT):
+    if op.name in (GATHER, _PRODUCT):
         axes = max((len(mesh.axes) for mesh in meshes), default=0)
-        if op.name == _GATHER:
+        if op.name == GATHER:
             return axes > 2 and len(indexed_access(op).window_dims) > 1
         return axes > 2 or (axes == 2 and any(map(_is_batch, known_factors(op))))
     if op.name == _PAD and 2 * math.prod(shape(op.operands[0])) < math.prod(shape(op.result)):
@@ -51,7 +51,7 @@ def sound_shardings(op: Op, given: Sequence[Sharding]) -> list[Sharding]:
     if op.name == _PRODUCT:
         operands = _without_clashes(op, given[:2]) if len(given[2].mesh.axes) > 2 else given[:2]
         return [*operands, _without_reshard(op, operands, given[2])]
-    if op.name == _GATHER:
+    if op.name == GATHER:
         return [*given[:2], _with_operands_windows(op, given[0], given[2])]
     found, count = list(given), len(op.operands)
     if op.name == CONVOLUTION:

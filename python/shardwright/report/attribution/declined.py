@@ -7,10 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from shardwright.ir.indexed_access import INDEXING
 from shardwright.ir.locations import Position
 from shardwright.report.attribution.blame import Culprit
 from shardwright.report.attribution.labels import Label
-from shardwright.report.attribution.sites import INDEXING, frame_at
+from shardwright.report.attribution.sites import frame_at
 from shardwright.report.model.findings import Source, Unit
 from shardwright.rewrite.presets import IF_PROFITABLE, INLINE
 from shardwright.rewrite.registry import registry

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from shardwright.analysis.shardings import obstacle_to_propagation
 from shardwright.integration.rewriting import rewrite_copy
-from shardwright.ir.indexed_access import indexed_access
+from shardwright.ir.indexed_access import INDEXING, indexed_access
 from shardwright.ir.locations import Position, operation_names, positions
 from shardwright.ir.mlir import Module, Op, Value
 from shardwright.ir.ops import CONSTRAINTS, ELEMENTWISE, body, producer, users, walk
@@ -23,7 +23,6 @@ from shardwright.xla.collective_stats import KINDS
 from shardwright.xla.hlo import Frame
 
 _WHILE, _CONCATENATE = "stablehlo.while", "stablehlo.concatenate"
-INDEXING = ("stablehlo.gather", "stablehlo.scatter")
 _READS_ACROSS = frozenset(
     f"stablehlo.{name}"
     for name in """concatenate convolution dynamic_slice dynamic_update_slice gather pad
