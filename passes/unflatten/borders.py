@@ -55,7 +55,8 @@ def cuts_from_use(rw: Rewriter, op: Op, dim: int) -> Cuts:
         first = require(link(op, len(op.operands), whole), "it writes at a run-time position")
         flow = Flow(rw, first, link, exact=False)
         # Fused weights and batches have passes of their own.
-        is_state = rank(op.result) == 1 or any(each.op.name == WHILE for each in flow.links)
+        carried = (x for each in flow.links if each.op.name == WHILE for x in each.defines)
+        is_state = rank(op.result) == 1 or shape(op.result) in map(shape, carried)
         found = state, _cuts(flow, whole) if is_state else whole
         known.update((x, found) for x, mark in flow.held.items() if mark == whole)
     cuts: Cuts = found[1]
