@@ -51,23 +51,34 @@ def _keep_apart(op: Op, rw: Rewriter, exact: bool) -> None:
         cuts = Cuts(dim, tuple(shape(leaf)[dim] for leaf in op.operands))
         require(len(cuts.sizes) > 1, "it joins nothing")
         is_flat = rank(op.result) == 1 or any(_is_buried(rw, leaf, dim) for leaf in op.operands)
-        require(
-            is_flat, "it fuses dimensions that stay sharded, which `sw-projections` interleaves"
-        )
+        fused = "it fuses dimensions that stay sharded, which `sw-projections` interleaves"
+        require(is_flat, fused)
     else:
         cuts = cuts_from_use(rw, op, dim)
     pieces = Pieces(rw)
     link = functools.partial(leaf_link, rw, pieces)
     first = require(link(op, len(op.operands), cuts), "it joins other arrays")
     require(first.saves > 0 or not joins_grids, "the arrays are not sharded")
+    # All the joins of one flow get the same answer until something changes.
+    refused = rw.memo(keep_leaves_apart if exact else keep_leaves_apart_in_sums)
+    state = rw.run.revision, rw.run.statistics.total()
+    if (known := refused.get(op.result)) is not None and known[:2] == (state, cuts):
+        raise Decline(known[2])
     flow = Flow(rw, first, link, exact)
-    has_sums = any(link.rounds for link in flow.links)
-    require(exact or has_sums, "it is not followed by a floating-point sum")
-    if flow.gain() <= 0:
-        raise Decline(flow.obstacle())
-    is_short = len(flow.links) * len(cuts.sizes) <= _MOST_COPIES
-    require(is_short, "too many operations would be repeated for each array")
+    if (reason := _obstacle(flow, cuts, exact)) is not None:
+        refused.update((value, (state, mark, reason)) for value, mark in flow.held.items())
+        raise Decline(reason)
     pieces.rebuild(flow)
+
+
+def _obstacle(flow: Flow[Cuts], cuts: Cuts, exact: bool) -> str | None:
+    if not (exact or any(link.rounds for link in flow.links)):
+        return "it is not followed by a floating-point sum"
+    if flow.gain() <= 0:
+        return flow.obstacle()
+    if len(flow.links) * len(cuts.sizes) > _MOST_COPIES:
+        return "too many operations would be repeated for each array"
+    return None
 
 
 def _is_buried(rw: Rewriter, leaf: Value, dim: int) -> bool:

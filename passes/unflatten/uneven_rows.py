@@ -91,7 +91,8 @@ def reshape_uneven_rows(op: Op, rw: Rewriter) -> None:
     After: `pad(x, (0, 72)).reshape(368, 24)[:365].mean(1)`, which needs a halo
     """
     require(all(shape(op.result)), "it has no elements")
-    require(may_change(rw, op) and not regions_around(op), "it has a stated sharding")
+    require(may_change(rw, op), "it has a stated sharding")
+    require(not regions_around(op), "it is inside a manual region")
     start = require(rw.sharding(op.operands[0]), "its operand is not sharded")
     found = (_group(op, dim, shard_count(axes)) for dim, axes in enumerate(start.dims) if axes)
     changed = [group for group in found if group and group.old.extents != group.new.extents]
@@ -152,9 +153,7 @@ def _plan(rw: Rewriter, op: Op, group: _Group, axes: Axes) -> _Plan | None:
     if new.padding:
         first = Link(op=op, defines={op.result: Parts(new.dim, (new.count,), (new.shards,))})
         flow = Flow(rw, first, functools.partial(_link, ends), exact=False)
-        left = (
-            x for x, uses in flow.exits() if not all(_keeps(rw, user, axes) for user, _ in uses)
-        )
+        left = {x for x, uses in flow.exits() for user, _ in uses if not _keeps(rw, user, axes)}
         later = sum(math.prod(shape(x)) for x in left)
         moved = 2 * moved + later / math.prod(shape(op.result))
     return _Plan(group, axes, ends) if moved <= _MOST_MOVED else None
@@ -190,9 +189,8 @@ def _reshaped(rw: Rewriter, op: Op, groups: list[_Group]) -> Value:
         ahead, behind = shape(x)[: old.dim], shape(x)[old.dim + len(old.extents) :]
         have, need = old.block * old.shards, new.block * new.shards
         x = rw.reshape(rw.pad_dim(x, old.dim, 0, old.padding), (*ahead, have, *behind))
-        x = rw.pad_dim(
-            rw.slice_dim(x, old.dim, 0, min(have, need)), old.dim, 0, max(need - have, 0)
-        )
+        x = rw.slice_dim(x, old.dim, 0, min(have, need))
+        x = rw.pad_dim(x, old.dim, 0, max(need - have, 0))
         padded[new.dim] += new.padding
     return rw.slice(rw.reshape(x, padded), [0] * len(padded), shape(op.result))
 

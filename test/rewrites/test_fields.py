@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
+from shardwright.passes.unflatten import leaves
 from support.programs import check, mesh_of, sample
 
 LINE = mesh_of(d=8)
@@ -119,3 +120,16 @@ def test_an_exact_sum_over_a_field_is_not_split(pipeline):
     y, options = (sample((3 * SIZE,)), P("d")), {"pipeline": pipeline, "tolerance": 1e-5}
     outcome = check(lambda y: lax.fori_loop(0, 4, step, y), LINE, y, **options)
     assert ("all-reduce" in outcome.ours.kinds) == (pipeline == "default")
+
+
+def test_a_flow_that_is_refused_is_not_followed_again_from_each_join(monkeypatch):
+    def unrolled(y):
+        for _ in range(20):
+            y = y + halves(y)
+        return y
+
+    flows, follow = [], leaves.Flow
+    monkeypatch.setattr(leaves, "_MOST_COPIES", 1)
+    monkeypatch.setattr(leaves, "Flow", lambda *args: flows.append(None) or follow(*args))
+    check(unrolled, LINE, (sample((256,)), P("d")), pipeline="sw-inline,sw-leaves", quick=True)
+    assert len(flows) == 2  # one for each of the two patterns
