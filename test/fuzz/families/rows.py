@@ -49,7 +49,7 @@ def skewed(w, x):
     dim, n, m = w.between(0, 1), w.pick(w.mesh.size * 3, w.between(9, 40)), w.between(8, 40)
     shape = (*[w.pick(2, 3)] * dim, n, m)
     y, widths = w.laid_out(x, shape, dim), with_extent([(0, 0)] * len(shape), dim + 1, (1, 0))
-    turned = f"jnp.pad({y}, {widths}).reshape({(*shape[:dim], m + 1, n)})"
+    turned = f"jnp.pad({y}, {widths}{w.filling}).reshape({(*shape[:dim], m + 1, n)})"
     return w.pick(f"{turned}{along(dim, '1:')}.reshape({shape})", f"{turned}{along(dim, '1:')}")
 
 
@@ -71,7 +71,7 @@ def _right_hand_side(w, count, size, width):
     joined = w.pick(
         f"jnp.stack([{', '.join(made)}]).ravel()",
         f"jnp.concatenate([{', '.join(f'{z}.ravel()' for z in made)}])",
-        w.pick("c", "jnp.zeros_like(c)") + "".join(w.shuffled(written)[w.between(0, 1) :]),
+        w.pick("c", "jnp.ones_like(c)") + "".join(w.shuffled(written)[w.between(0, 1) :]),
     )
     return f"(lambda u: {joined})({cut})"
 
