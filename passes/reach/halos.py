@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.analysis.forward_slice import is_returned_whole
@@ -16,15 +16,14 @@ from shardwright.ir.indexed_access import (
     indexed_access,
 )
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import body, producer, users
-from shardwright.ir.types import element_type, is_integer, scalar_type, shape
+from shardwright.ir.ops import producer, users
+from shardwright.ir.types import element_type, scalar_type, shape
+from shardwright.passes.reach.scatter_sums import in_order, splittable_monoid, sum_around
 from shardwright.rewrite.reach import IndexBounds, Reach, reaches
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.index_expr import IndexExpr, clamped
-from shardwright.spmd.monoid import SUM, Monoid, monoid_of
-from shardwright.spmd.split_reductions import parts_may_overflow
 from shardwright.spmd.tiling import Tiling
 
 Reaches = dict[int, Reach]
@@ -55,7 +54,7 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
         for dim in reversed(tilings):
             windows = tilings[dim].windows(rw, windows, dim)
         windows = _stated(rw, op, windows, found[op])
-        for gather in _in_order(found):
+        for gather in in_order(found):
             rw.move_before(gather)
             access, reach = indexed_access(gather), found[gather]
             made = build_access(rw, gather, _localized(rw, access, windows, reach, tilings)).result
@@ -90,26 +89,21 @@ def scatter_floats_into_halo(op: Op, rw: Rewriter) -> None:
 
 
 def _scatter(op: Op, rw: Rewriter, exact: bool) -> None:
-    monoid = require(_monoid(op), "it does not combine its updates as a reduction does")
-    element = element_type(op.result)
+    monoid = splittable_monoid(op)
     reason = "it would reorder floating-point arithmetic" if exact else "it needs no reordering"
-    require(monoid.is_exact(element) == exact, reason)
-    require(monoid.identity(element) is not None, f"{element} has no identity")
-    require(not parts_may_overflow(monoid, element), f"a part could overflow {element}")
+    require(monoid.is_exact(element_type(op.result)) == exact, reason)
     known = IndexBounds(rw)
     found = {op: reaches(op, rw, known)}
-    root, bases = _terms(op, monoid, found, rw, known)
+    terms = sum_around(op, rw, found, lambda other: _join(found, other, rw, known))
     tilings = _shared(list(found.values()))
-    rw.move_before(root)
-    # Adding 0.0 would turn a -0.0 that nothing is scattered onto into 0.0.
-    keeps_signs = monoid == SUM and not is_integer(element) and not any(map(SUM.is_identity, bases))
-    identity = rw.constant(-0.0, element) if keeps_signs else monoid.constant(rw, element)
+    rw.move_before(terms.root)
+    identity = terms.identity(rw)
     dims: list[int] = []
     for dim, extent in enumerate(shape(op.result)):
         dims += [tilings[dim].groups, tilings[dim].width] if dim in tilings else [extent]
     total = rw.broadcast(identity, dims)
     with rw.sharing():
-        for scatter in _in_order(found):
+        for scatter in in_order(found):
             access, updates = indexed_access(scatter), scatter.operands[2]
             for dim, tiling in reversed(_data_tilings(access, found[scatter]).items()):
                 updates = tiling.windows(rw, updates, dim)
@@ -121,57 +115,8 @@ def _scatter(op: Op, rw: Rewriter, exact: bool) -> None:
             # XLA:CPU would store each padded slab of the last fold, and add them for each reader.
             total = rw.barrier(total) if number and rw.run.machine.stores_steps else total
             total = tiling.fold(rw, total, dim, monoid, identity)
-    terms = [base for base in bases if not monoid.is_identity(base)]
-    rw.replace(root, functools.reduce(functools.partial(monoid.combine, rw), [*terms, total]))
+    terms.replace(rw, total)
     rw.estimate_shardings()
-
-
-def _in_order(ops: Iterable[Op]) -> list[Op]:
-    def order(first: Op, second: Op) -> int:
-        return -1 if first.is_before_in_block(second) else 1
-
-    return sorted(ops, key=functools.cmp_to_key(order))
-
-
-def _monoid(scatter: Op) -> Monoid | None:
-    is_plain = len(scatter.results) == 1 and all(
-        element_type(x) == element_type(scatter.result) for x in body(scatter).arguments
-    )
-    return monoid_of(body(scatter)) if is_plain else None
-
-
-def _terms(
-    first: Op, monoid: Monoid, found: dict[Op, Reaches], rw: Rewriter, known: IndexBounds
-) -> tuple[Op, list[Value]]:
-    """The end of the sum that `first` is a term of, and the terms that are not among `found`."""
-
-    def absorbs(op: Op) -> bool:
-        if op.block != first.block or rw.run.is_frozen(op):
-            return False
-        if op.name == SCATTER:
-            return op in found or (_monoid(op) == monoid and _join(found, op, rw, known))
-        return bool(op.name == monoid.op_name)
-
-    root = first
-    while len(later := users(root.result)) == 1:
-        is_term = later[0].name != SCATTER or later[0].operands[0] == root.result
-        if not is_term or not absorbs(later[0]):
-            break
-        root = later[0]
-    # A part of the sum that has no scatter stays whole, and so keeps its order.
-    tree = [root]
-    for op in tree:
-        makers = (producer(term) for term in _summands(op) if len(users(term)) == 1)
-        tree += [inner for inner in makers if inner is not None and absorbs(inner)]
-    bases: dict[Value, list[Value]] = {}
-    for op in reversed(tree):
-        if op in found or any(term in bases for term in op.operands):
-            bases[op.result] = [x for term in _summands(op) for x in bases.get(term, [term])]
-    return root, bases[root.result]
-
-
-def _summands(op: Op) -> list[Value]:
-    return list(op.operands)[: 1 if op.name == SCATTER else 2]
 
 
 def _join(found: dict[Op, Reaches], op: Op, rw: Rewriter, known: IndexBounds) -> bool:

@@ -106,7 +106,7 @@ def _interleave(op: Op, rw: Rewriter, exact: bool) -> None:
     edits = []
     for value, link in dimension.links.items():
         if others := _uses_in_other_order(link, inside):
-            rw.point = _just_after(value)
+            rw.move_to_definition(value)
             made = order.reorder(rw, value, link.dim, sharding(value), undo=link.maker in inside)
             edits += [(user, index, made) for user, index in others]
     for user, index, made in edits:
@@ -119,13 +119,6 @@ def _interleave(op: Op, rw: Rewriter, exact: bool) -> None:
 
 def _uses_in_other_order(link: Link, inside: set[Step]) -> list[tuple[Op, int]]:
     return [(op, i) for op, i, step in link.uses if (step in inside) != (link.maker in inside)]
-
-
-def _just_after(value: Value) -> ir.InsertionPoint:
-    op = producer(value)
-    return (
-        ir.InsertionPoint.at_block_begin(value.owner) if op is None else ir.InsertionPoint.after(op)
-    )
 
 
 def _is_near_product(start: Value, onwards: bool) -> bool:

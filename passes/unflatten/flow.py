@@ -252,8 +252,7 @@ def link_along(
 
 def move_to_definition(rw: Rewriter, value: Value, user: Op) -> None:
     """Build right after `value`, so that all its users can share what is built."""
-    op = producer(value)
-    rw.point = ir.InsertionPoint.after(op) if op else ir.InsertionPoint.at_block_begin(value.owner)
+    rw.move_to_definition(value)
     rw.location = user.location
 
 

@@ -18,6 +18,7 @@ from shardwright.analysis.integer_contents import (
     pinned,
 )
 from shardwright.analysis.integer_orders import running_sum, scattered, sorted_result, updated
+from shardwright.ir.entry import stated_contents
 from shardwright.ir.indexed_access import indexed_access
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import (
@@ -50,6 +51,8 @@ def evaluate(value: Value, pin: Pin) -> Evaluation:
     if stored is not None and stored.kind in "biu" and all(shape(value)):
         if (source := _same_value(value)) is not None:
             return (yield source, pin)
+        if (table := stated_contents(value)) is not None:
+            return pinned(computed(table.shape, [], lambda: table), pin)
         if (op := producer(value)) is not None and all(map(is_static_tensor, op.operands)):
             if pin is not None and shape(value)[pin[0]] == 1:
                 return (yield value, None)

@@ -38,6 +38,11 @@ class Tables(NamedTuple):
     unpacking: Table
     """For each device, the tiles of its result, numbered through the sources and the messages."""
 
+    @property
+    def width(self) -> int:
+        """The tiles of all messages together."""
+        return sum(each.packing.shape[1] for each in self.messages)
+
 
 @dataclass(frozen=True, eq=False)
 class Tiles:

@@ -22,7 +22,7 @@ from shardwright import settings
 from shardwright.errors import Error, InputError, warn, warnings_given
 from shardwright.integration import private
 from shardwright.integration.machines import process_machine
-from shardwright.integration.tables import is_embedded
+from shardwright.integration.tables import shown
 from shardwright.ir.mlir import Module
 from shardwright.ir.modules import module_bytecode, parse_module
 from shardwright.rewrite.presets import PRESETS
@@ -106,9 +106,9 @@ class CachedOutcome:
         theirs = private.persistent_key(self.original, self.devices, self.options, self.backend)
         ours = [self.pipeline, process_machine(), settings.audits(), _own_build(), builds]
         key = hashlib.sha256(json.dumps([theirs, *ours]).encode())
-        for place, constant in enumerate(self.constants):
-            if is_embedded(constant, self.pipeline):
-                key.update(b"%d:%s" % (place, np.asarray(constant).tobytes()))
+        for place, is_shown in enumerate(shown(self.constants, self.pipeline)):
+            if is_shown:
+                key.update(b"%d:%s" % (place, np.asarray(self.constants[place]).tobytes()))
         return key.hexdigest()
 
 

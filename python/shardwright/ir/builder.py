@@ -42,6 +42,13 @@ class Builder:
     def move_after(self, op: Op) -> None:
         self.point, self.location = ir.InsertionPoint.after(op), op.location
 
+    def move_to_definition(self, value: Value) -> None:
+        """Build where `value` has just come to be, with the location as it is."""
+        if isinstance(owner := value.owner, ir.Block):
+            self.point = ir.InsertionPoint.at_block_begin(owner)
+        else:
+            self.point = ir.InsertionPoint.after(owner.operation)
+
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         """Build at the end of `block` for a while."""

@@ -16,6 +16,7 @@ from shardwright.ir.mlir import Value
 from shardwright.ir.sharding import Axes, Sharding, shard_count
 from shardwright.ir.types import Shape, element_bytes, element_type, shape, with_extent
 from shardwright.spmd.bits import is_float8
+from shardwright.spmd.by_tables import own_line, transfers_of, with_received
 from shardwright.spmd.cost import Transfer
 from shardwright.spmd.delivery import MOST_ROUNDS, Delivery, plan_delivery
 from shardwright.spmd.device import Device, Shard
@@ -38,34 +39,19 @@ class _ByTables:
 
     def transfers(self, element_size: int) -> tuple[Transfer, ...]:
         size = element_size * math.prod(with_extent(self.block, self.dim, self.tile))
-        return tuple(
-            Transfer.over(
-                "collective-permute" if each.pairs else "all-to-all",
-                self.axes,
-                size * each.packing.shape[1],
-            )
-            for each in self.tables.messages
-        )
+        return transfers_of(self.axes, self.tables.messages, size)
 
     def emit(self, device: Device, sources: Sequence[Value]) -> Value:
-        b, dim, me = device.builder, self.dim, device.shard_index(self.axes)
+        b, dim = device.builder, self.dim
 
         def tiled(x: Value) -> Value:
             dims = shape(x)
             return b.reshape(x, (*dims[:dim], dims[dim] // self.tile, self.tile, *dims[dim + 1 :]))
 
-        def picked(x: Value, table: Table) -> Value:
-            mine = b.dynamic_slice(b.constant(table.astype(np.int32)), [me, 0], [1, table.shape[1]])
-            return take_along(b, x, b.reshape(mine, table.shape[1:]), dim)
-
-        parts = [own := b.concatenate(list(map(tiled, sources)), dim)]
-        for pairs, packing in self.tables.messages:
-            sent = picked(own, packing)
-            if pairs:
-                parts.append(device.permute(sent, self.axes, pairs))
-            else:
-                parts.append(device.all_to_all(sent, self.axes, dim, dim))
-        return b.reshape(picked(b.concatenate(parts, dim), self.tables.unpacking), self.block)
+        own = b.concatenate(list(map(tiled, sources)), dim)
+        held = with_received(device, self.axes, own, dim, self.tables.messages)
+        order = own_line(device, self.axes, self.tables.unpacking)
+        return b.reshape(take_along(b, held, order, dim), self.block)
 
 
 def in_fixed_order(

@@ -1,0 +1,169 @@
+"""A gather or scatter as a long list of entries, each of which names rows of a sharded array.
+
+In `u[cells]`, with three nodes for each cell of a mesh, the entries are the cells.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardwright.analysis.integers import Integers
+from shardwright.errors import require
+from shardwright.geometry.boxes import ceil_div
+from shardwright.geometry.ghost_rows import NO_ROW, Ghosts, dealt
+from shardwright.geometry.row_tables import Table
+from shardwright.ir.indexed_access import IndexedAccess, indexed_access
+from shardwright.ir.mlir import Op, Value
+from shardwright.ir.ops import captured_values
+from shardwright.ir.sharding import Axes, Sharding, overlap, shard_count
+from shardwright.ir.types import element_type, rank, shape
+from shardwright.ops.choices import is_generated
+from shardwright.ops.fixed_gather import known_rows
+from shardwright.rewrite.known_integers import integers
+from shardwright.rewrite.rewriter import Rewriter
+from shardwright.rewrite.sharded import require_sharded
+from shardwright.spmd.bits import require_bits
+
+UNKNOWN = "its indices are not known"
+_NO_ROWS = "it does not take single rows of one sharded dimension"
+
+
+@dataclass(frozen=True)
+class Lookup:
+    op: Op
+    access: IndexedAccess
+    grid: Sharding
+    """Of the array that is indexed."""
+    dim: int
+    """The sharded dimension of that array that the entries point into."""
+    carrier: int
+    """The dimension of the indices that runs through the entries."""
+    is_split: bool
+    """Whether each device has only a block of the entries."""
+    is_new: bool
+    """Whether only its updates give a scatter's result a sharding."""
+    integers: Integers
+
+    @property
+    def axes(self) -> Axes:
+        return self.grid.dims[self.dim]
+
+    @property
+    def extent(self) -> int:
+        return shape(self.access.operand)[self.dim]
+
+    @property
+    def block(self) -> int:
+        return ceil_div(self.extent, shard_count(self.axes))
+
+    @property
+    def data(self) -> Value:
+        return self.op.result if self.access.clamps else self.op.operands[2]
+
+    @property
+    def data_dim(self) -> int:
+        return self.access.batch_dims[self.carrier]
+
+    @property
+    def count(self) -> int:
+        """How many rows it names, with repeats."""
+        return math.prod(self.access.data_shape[to] for to in self.access.batch_dims.values())
+
+    @property
+    def split_data(self) -> Sharding:
+        """The sharding of the data, once each device has a block of the entries."""
+        dims = {to: self.grid.dims[dim] for dim, to in self.access.window_dims.items()}
+        dims[self.data_dim] = self.axes
+        return self.grid.with_dims(dims.get(to, ()) for to in range(rank(self.data)))
+
+    @property
+    def split_indices(self) -> Sharding:
+        dims = range(rank(self.access.indices))
+        return self.grid.with_dims(self.axes if dim == self.carrier else () for dim in dims)
+
+    def is_like(self, other: "Lookup") -> bool:
+        return (self.grid, self.dim) == (other.grid, other.dim)
+
+    @functools.cached_property
+    def _starts(self) -> Table | None:
+        """The index vectors, with the entries first and the components last."""
+        access = self.access
+        if self.integers.contents(access.indices).array is None:
+            return None
+        table = known_rows(access, self.integers).reshape(shape(access.indices))
+        if access.vector_dim is None:
+            return np.moveaxis(table, self.carrier, 0)[..., None]
+        return np.moveaxis(table, (self.carrier, access.vector_dim), (0, -1))
+
+    @property
+    def is_known(self) -> bool:
+        return self._starts is not None
+
+    def rows(self) -> Table:
+        """The rows that each entry names. A scatter drops those out of bounds."""
+        rows = require(self._starts, UNKNOWN)[..., self.access.indexed_dims.index(self.dim)]
+        if self.access.clamps:
+            return rows.clip(0, self.extent - 1)
+        return np.where((rows >= 0) & (rows < self.extent), rows, NO_ROW)
+
+    def dealt_rows(self, order: Table | slice = slice(None)) -> Table:
+        return dealt(self.rows()[order], shard_count(self.axes))
+
+    def ghosts(self, order: Table | slice = slice(None)) -> Ghosts:
+        return Ghosts.of(self.dealt_rows(order), self.extent)
+
+    def local_starts(self, rows: Table) -> Table:
+        """For each device, the indices of its entries, with `rows` in place of the global ones."""
+        access, longest = self.access, max(shape(self.access.operand))
+        table = dealt(require(self._starts, UNKNOWN).clip(-longest, longest), len(rows))
+        table[..., access.indexed_dims.index(self.dim)] = rows
+        if access.vector_dim is None:
+            return np.moveaxis(table[..., 0], 1, self.carrier + 1)
+        return np.moveaxis(table, (1, -1), (self.carrier + 1, access.vector_dim + 1))
+
+
+def lookup_of(op: Op, rw: Rewriter) -> Lookup:
+    """Declines unless `op` names many rows, and its entries are unsplit or split as those are."""
+    require(len(op.results) == 1, "it has several results")
+    access = indexed_access(op)
+    whole, data = shape(access.operand), op.result if access.clamps else op.operands[2]
+    singles = [dim for dim in access.indexed_dims if access.sizes[dim] == 1 < whole[dim]]
+    require(bool(singles and access.batch_dims) and not access.batching_dims, _NO_ROWS)
+    require(max(whole) < 1 << 30, "its operand is too long")
+    grid = require_sharded(rw, op, access.operand, *[op.result, data] * (not access.clamps))
+    require_bits(element_type(data))
+    lying = found.dims if (found := rw.sharding(data)) else ((),) * rank(data)
+    split = [dim for dim, to in access.batch_dims.items() if lying[to]]
+    carrier = max(split or access.batch_dims, key=shape(access.indices).__getitem__)
+    is_new = not any((own := rw.sharding(x)) and own.axes for x in (access.operand, op.result))
+    if access.clamps:
+        require(not is_generated(access.operand), "each device can make the whole operand")
+    elif is_new:
+        dims = {dim: lying[to] for dim, to in access.window_dims.items()}
+        dims[max(singles, key=whole.__getitem__)] = lying[access.batch_dims[carrier]]
+        grid = grid.with_dims(dims.get(dim, ()) for dim in range(len(whole)))
+    cut = [dim for dim, axes in enumerate(grid.dims) if axes and access.sizes[dim] < whole[dim]]
+    require(len(cut) == 1 and cut[0] in singles and cut[0] not in access.window_dims, _NO_ROWS)
+    others = (dim for dim, axes in enumerate(grid.dims) if axes and dim != cut[0])
+    require(all(d in access.window_dims and d not in access.indexed_dims for d in others), _NO_ROWS)
+    lookup = Lookup(op, access, grid, cut[0], carrier, bool(split), is_new, integers(rw))
+    elsewhere = tuple(
+        axis for to, axes in enumerate(lying) if to != lookup.data_dim for axis in axes
+    )
+    is_alike = split in ([], [carrier]) and lying[lookup.data_dim] in ((), lookup.axes)
+    require(
+        is_alike and not overlap(lookup.axes, elsewhere), "its entries are split in another way"
+    )
+    is_long = shape(access.indices)[carrier] >= shard_count(lookup.axes)
+    require(is_long and lookup.count > lookup.block, "it has few entries")
+    return lookup
+
+
+def split_scatter(op: Op, rw: Rewriter) -> Lookup:
+    """Declines unless each device can scatter its own updates in a manual region."""
+    lookup = lookup_of(op, rw)
+    require(lookup.is_split, "every device has all the updates")
+    require(not captured_values(op), "its body uses values from outside")
+    return lookup
