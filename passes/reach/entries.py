@@ -6,6 +6,7 @@ their difference and the product. The weights and the three lists of indices are
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright.analysis.carries import carry_at, carry_of
@@ -62,6 +63,7 @@ class Entries:
             self.is_closed &= self._dims[value] == dim
             return
         self._dims[value] = dim
+        self._searched.add((value, dim))
         self._require_free(value, dim)
         for op, place in use_sites(value):
             if op.name == "stablehlo.while" and (carry := carry_at(op, place)).is_invariant:
@@ -94,24 +96,9 @@ class Entries:
                 self.lookups[op] = found
         return op in self.lookups
 
-    def _find_gathers(self, start: Value, at: int | None) -> None:
-        """Those from sharded arrays that `start` is made from."""
-        pending = [(start, at)]
-        while pending:
-            value, dim = pending.pop()
-            if dim is None or value in self._dims or (value, dim) in self._searched:
-                continue
-            self._searched.add((value, dim))
-            if (carry := carry_of(value)) is not None and carry.is_invariant:
-                pending.append((carry.initial, dim))
-            elif (factor := making_factor(value, dim)) is not None:
-                op = value.owner.operation
-                is_lookup = op.name == GATHER and factor.operands[0] is None
-                found = self._rw.sharding(op.operands[0]) if is_lookup else None
-                if found and overlap(found.axes, self._axes):
-                    self._follow(op, factor)
-                else:
-                    pending += zip(op.operands, factor.operands, strict=True)
+    def _find_gathers(self, start: Value, dim: int | None) -> None:
+        for op, factor in gathers_behind(start, dim, self._rw, self._searched):
+            self._follow(op, factor)
 
     def _require_free(self, value: Value, dim: int | None) -> None:
         if is_static_tensor(value) and (found := self._rw.sharding(value)):
@@ -126,6 +113,27 @@ def closed_entries(first: Lookup, rw: Rewriter) -> Entries:
     entries = Entries(first, rw)
     require(entries.is_closed, "its entries do not all end in scatters or reductions")
     return entries
+
+
+def gathers_behind(
+    start: Value, at: int | None, rw: Rewriter, searched: set[tuple[Value, int]]
+) -> Iterator[tuple[Op, Factor]]:
+    """The gathers from sharded arrays whose entries run through dimension `at` of `start`."""
+    pending = [(start, at)]
+    while pending:
+        value, dim = pending.pop()
+        if dim is None or (value, dim) in searched:
+            continue
+        searched.add((value, dim))
+        if (carry := carry_of(value)) is not None and carry.is_invariant:
+            pending.append((carry.initial, dim))
+        elif (factor := making_factor(value, dim)) is not None:
+            op = value.owner.operation
+            is_lookup = op.name == GATHER and factor.operands[0] is None
+            if is_lookup and (found := rw.sharding(op.operands[0])) and found.axes:
+                yield op, factor
+            else:
+                pending += zip(op.operands, factor.operands, strict=True)
 
 
 def making_factor(value: Value, dim: int) -> Factor | None:

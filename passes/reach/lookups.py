@@ -27,6 +27,7 @@ from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.bits import require_bits
 
 UNKNOWN = "its indices are not known"
+_OTHERWISE = "its entries are split in another way"
 _NO_ROWS = "it does not take single rows of one sharded dimension"
 
 
@@ -137,25 +138,22 @@ def lookup_of(op: Op, rw: Rewriter) -> Lookup:
     lying = found.dims if (found := rw.sharding(data)) else ((),) * rank(data)
     split = [dim for dim, to in access.batch_dims.items() if lying[to]]
     carrier = max(split or access.batch_dims, key=shape(access.indices).__getitem__)
-    is_new = not any((own := rw.sharding(x)) and own.axes for x in (access.operand, op.result))
-    if access.clamps:
-        require(not is_generated(access.operand), "each device can make the whole operand")
-    elif is_new:
+    along, own = access.batch_dims[carrier], rw.sharding(op.result)
+    is_new = not access.clamps and not any(
+        each and each.dims[dim] for each in (rw.sharding(access.operand), own) for dim in singles
+    )
+    if is_new:
         dims = {dim: lying[to] for dim, to in access.window_dims.items()}
-        dims[max(singles, key=whole.__getitem__)] = lying[access.batch_dims[carrier]]
+        dims[max(singles, key=whole.__getitem__)] = lying[along]
         grid = grid.with_dims(dims.get(dim, ()) for dim in range(len(whole)))
-    cut = [dim for dim, axes in enumerate(grid.dims) if axes and access.sizes[dim] < whole[dim]]
-    require(len(cut) == 1 and cut[0] in singles and cut[0] not in access.window_dims, _NO_ROWS)
-    others = (dim for dim, axes in enumerate(grid.dims) if axes and dim != cut[0])
-    require(all(d in access.window_dims and d not in access.indexed_dims for d in others), _NO_ROWS)
-    lookup = Lookup(op, access, grid, cut[0], carrier, bool(split), is_new, integers(rw))
-    elsewhere = tuple(
-        axis for to, axes in enumerate(lying) if to != lookup.data_dim for axis in axes
+        require(not own or grid.covers(own), _OTHERWISE)
+    require(not (access.clamps and is_generated(access.operand)), "each device can make the rows")
+    lookup = Lookup(
+        op, access, grid, _cut(access, grid), carrier, bool(split), is_new, integers(rw)
     )
-    is_alike = split in ([], [carrier]) and lying[lookup.data_dim] in ((), lookup.axes)
-    require(
-        is_alike and not overlap(lookup.axes, elsewhere), "its entries are split in another way"
-    )
+    elsewhere = tuple(axis for to, axes in enumerate(lying) if to != along for axis in axes)
+    require(split in ([], [carrier]) and lying[along] in ((), lookup.axes), _OTHERWISE)
+    require(not overlap(lookup.axes, elsewhere), _OTHERWISE)
     is_long = shape(access.indices)[carrier] >= shard_count(lookup.axes)
     require(is_long and lookup.count > lookup.block, "it has few entries")
     return lookup
@@ -167,3 +165,15 @@ def split_scatter(op: Op, rw: Rewriter) -> Lookup:
     require(lookup.is_split, "every device has all the updates")
     require(not captured_values(op), "its body uses values from outside")
     return lookup
+
+
+def _cut(access: IndexedAccess, grid: Sharding) -> int:
+    """The one sharded dimension that is indexed. The windows take the others whole."""
+    sharded, whole = [dim for dim, axes in enumerate(grid.dims) if axes], shape(access.operand)
+    cut = [dim for dim in sharded if dim in access.indexed_dims or dim not in access.window_dims]
+    require(len(cut) == 1 and cut[0] in access.indexed_dims, _NO_ROWS)
+    is_kept = (
+        d in access.window_dims and access.sizes[d] == whole[d] for d in sharded if d != cut[0]
+    )
+    require(cut[0] not in access.window_dims and all(is_kept), _NO_ROWS)
+    return cut[0]
