@@ -146,7 +146,7 @@ def lookup_of(op: Op, rw: Rewriter) -> Lookup:
         dims = {dim: lying[to] for dim, to in access.window_dims.items()}
         dims[max(singles, key=whole.__getitem__)] = lying[along]
         grid = grid.with_dims(dims.get(dim, ()) for dim in range(len(whole)))
-        require(not own or grid.covers(own), _OTHERWISE)
+        require(not own or own.covers(grid), _OTHERWISE)
     require(not (access.clamps and is_generated(access.operand)), "each device can make the rows")
     lookup = Lookup(
         op, access, grid, _cut(access, grid), carrier, bool(split), is_new, integers(rw)
