@@ -14,6 +14,7 @@ GROUPS = {
     "models": "flax",
     "reported": None,
     "heavy": None,
+    "meshes": None,
 }
 """Each group, and the package that it needs besides JAX."""
 

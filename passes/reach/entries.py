@@ -42,7 +42,8 @@ class Entries:
         self.is_closed = True
         """Whether entries leave only through scatters and reductions, so that no order shows."""
         self.factors: dict[Op, Factor] = {}
-        self._dims: dict[Value, int] = {}
+        self.dims: dict[Value, int] = {}
+        """The values that hold entries, and the dimension in which each does."""
         self._searched: set[tuple[Value, int]] = set()
         self._pending: list[tuple[Value, int]] = []
         self._follow(first.op, factor_through(first.op, 1, first.carrier))
@@ -55,14 +56,14 @@ class Entries:
             Input(op, place, dim)
             for op, factor in self.factors.items()
             for place, dim in enumerate(factor.operands)
-            if dim is not None and op.operands[place] not in self._dims
+            if dim is not None and op.operands[place] not in self.dims
         ]
 
     def _spread(self, value: Value, dim: int) -> None:
-        if value in self._dims:
-            self.is_closed &= self._dims[value] == dim
+        if value in self.dims:
+            self.is_closed &= self.dims[value] == dim
             return
-        self._dims[value] = dim
+        self.dims[value] = dim
         self._searched.add((value, dim))
         self._require_free(value, dim)
         for op, place in use_sites(value):

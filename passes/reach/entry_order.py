@@ -9,28 +9,38 @@ import numpy as np
 from shardwright.analysis.carries import carry_of
 from shardwright.analysis.integers import Integers
 from shardwright.errors import require
-from shardwright.geometry.ghost_rows import Ghosts, breadth_first
-from shardwright.geometry.row_tables import Table
+from shardwright.geometry.entry_orders import Order, breadth_first, by_owner, in_blocks
+from shardwright.geometry.ghost_rows import Ghosts
 from shardwright.ir.indexed_access import GATHER, INDEXING, forget_index_promises, take_along
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import producer
-from shardwright.ir.types import element_type, is_bool, shape
+from shardwright.ir.ops import ints_attr, producer
+from shardwright.ir.sharding import shard_count
+from shardwright.ir.types import element_type, is_bool, rank, set_extent, shape, with_extent
 from shardwright.ops.any_order import repeats_along
-from shardwright.passes.reach.entries import closed_entries, making_factor
-from shardwright.passes.reach.lookups import UNKNOWN, Lookup, lookup_of
+from shardwright.ops.fixed_gather import known_rows
+from shardwright.ops.registry import resize
+from shardwright.passes.reach.entries import Entries, Input, closed_entries, making_factor
+from shardwright.passes.reach.lookups import (
+    UNKNOWN,
+    Lookup,
+    is_listed,
+    lookup_of,
+    require_no_formula,
+)
 from shardwright.rewrite.known_integers import integers
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 
-_FEW, _LEAST_GAIN = 8, 2
+_FEW, _LEAST_GAIN = 64, 2
 _DEEPEST = 50
 
 
 @pattern("sort_entries_by_owner", GATHER, group="sw-indexing", benefit=4, exact=False)
 def sort_entries_by_owner(op: Op, rw: Rewriter) -> None:
-    """Put the entries of fixed tables in the order of the rows that they name.
+    """Put the entries of fixed tables in the order of the rows that they name, in equal blocks.
 
-    Each device's block of entries then names mostly its own rows.
+    Each device's block of entries then names mostly its own rows. Fillers, which no scatter
+    writes, spare XLA the masks of uneven blocks.
 
     Before: `segment_sum(WEIGHTS * u[COLUMNS], ROWS)`, with the entries in any order
 
@@ -40,49 +50,97 @@ def sort_entries_by_owner(op: Op, rw: Rewriter) -> None:
     require(first.is_known, UNKNOWN)
     entries = closed_entries(first, rw)
     order = _best_order([each for each in entries.lookups.values() if each.is_known], entries.count)
+    require_no_formula(first, rw)
     reordered = _Reordered(rw, order)
-    inputs = [
-        (each, reordered.of(each.op.operands[each.place], each.dim)) for each in entries.inputs
-    ]
-    for each, value in inputs:
+    made = {each: _new_input(rw, entries, each, reordered) for each in entries.inputs}
+    nothings = _identities(rw, entries) if order.is_filler.any() else {}
+    for each, value in made.items():
         each.op.operands[each.place] = value
-    for each in entries.factors:
-        if each.name in INDEXING:
-            forget_index_promises(each)
-        rw.modified(each)
+    for value, dim in entries.dims.items():
+        set_extent(value, dim, reordered.extent(shape(value)[dim]))
+    for each, nothing in nothings.items():
+        _mask(rw, each, nothing, order)
+    for follower, factor in entries.factors.items():
+        resize(follower, [factor])
+        if follower.name in INDEXING:
+            forget_index_promises(follower)
+        rw.modified(follower)
     rw.erase_if_dead(reordered.originals)
     rw.memo(Integers).clear()
     rw.estimate_shardings()
 
 
-def _best_order(lookups: Sequence[Lookup], count: int) -> Table:
+def _best_order(lookups: Sequence[Lookup], count: int) -> Order:
     # By the rows that are written, if there are any, which suits the caches too.
     key = next((each for each in lookups if not each.access.clamps), lookups[0])
-    before = _ghost_count(lookups, np.arange(count))
-    require(_FEW * before > key.block, "its entries name mostly their devices' own rows")
-    order = np.argsort(key.rows().reshape(count, -1).max(1), kind="stable")
-    if (after := _ghost_count(lookups, order)) > _LEAST_GAIN * key.block:
+    devices, block = shard_count(key.axes), key.block
+    given = best = in_blocks(np.arange(count), devices)
+    before = after = _ghost_count(lookups, given)
+    if _FEW * before > block:
+        best = by_owner(key.rows().reshape(count, -1), block, devices)
+        after = _ghost_count(lookups, best)
+    if after > _LEAST_GAIN * block:
         # The rows are in no useful order. Entries that share rows then at least fetch each once.
         rows = [each.rows().reshape(count, -1) for each in lookups if each.extent == key.extent]
-        order = breadth_first(np.concatenate(rows, axis=1), key.extent)
-        after = _ghost_count(lookups, order)
-    require(_LEAST_GAIN * after < before, "sorting its entries would gain little")
-    require(2 * after <= key.extent, "its entries name distant rows in any order")
-    return order
+        best = in_blocks(breadth_first(np.concatenate(rows, axis=1), key.extent), devices)
+        after = _ghost_count(lookups, best)
+    if _LEAST_GAIN * after < before and 2 * after <= key.extent:
+        return best
+    is_uneven = len(given.entries) > count and not key.access.clamps and is_listed(key)
+    require(is_uneven, "sorting its entries would gain little")
+    return given
 
 
-def _ghost_count(lookups: Sequence[Lookup], order: Table) -> int:
+def _ghost_count(lookups: Sequence[Lookup], order: Order) -> int:
     """The most that a device has in any one array."""
     by_extent: dict[int, list[Ghosts]] = {}
     for each in lookups:
-        items = _of_items(order, each.access.data_shape[each.data_dim])
-        by_extent.setdefault(each.extent, []).append(each.ghosts(items))
+        items = order.of_items(each.access.data_shape[each.data_dim])
+        by_extent.setdefault(each.extent, []).append(each.ghosts(items.entries))
     return max(functools.reduce(operator.or_, some).most for some in by_extent.values())
 
 
-def _of_items(order: Table, extent: int) -> Table:
-    """The order [1, 0] of two entries is the order [3, 4, 5, 0, 1, 2] of their six items."""
-    return np.arange(extent).reshape(len(order), -1)[order].ravel()
+def _drops_fillers(entries: Entries, op: Op) -> bool:
+    found = entries.lookups.get(op)
+    return found is not None and found.is_known and not found.access.clamps
+
+
+def _new_input(rw: Rewriter, entries: Entries, use: Input, reordered: "_Reordered") -> Value:
+    value = use.op.operands[use.place]
+    if not (use.place == 1 and _drops_fillers(entries, use.op)):
+        return reordered.of(value, use.dim)
+    access, items = entries.lookups[use.op].access, reordered.order.of_items(shape(value)[use.dim])
+    far = max(shape(access.operand))
+    table = known_rows(access, integers(rw)).reshape(shape(value)).clip(-far, far)
+    table = table.take(items.entries, use.dim).astype(np.int32)
+    np.moveaxis(table, use.dim, 0)[items.is_filler] = -far
+    reordered.originals += filter(None, [producer(value)])
+    rw.move_before(use.op)
+    return rw.constant(table)
+
+
+def _identities(rw: Rewriter, entries: Entries) -> dict[Input, Value]:
+    """What stands for a filler in each operand of a reduction that would count it."""
+    found = {}
+    for op, factor in entries.factors.items():
+        if (monoid := factor.monoid) is not None and not _drops_fillers(entries, op):
+            rw.move_before(op)
+            for place, dim in enumerate(factor.operands):
+                if dim is not None and not (op.name in INDEXING and place == 1):
+                    element = element_type(op.operands[place])
+                    found[Input(op, place, dim)] = monoid.constant(rw, element)
+    return found
+
+
+def _mask(rw: Rewriter, use: Input, nothing: Value, order: Order) -> None:
+    dims = shape(value := use.op.operands[use.place])
+    rw.move_before(use.op)
+    flags = order.is_filler.repeat(dims[use.dim] // len(order.entries)).astype(np.int8)
+    is_filler = rw.compare(
+        "NE", listed := rw.constant(flags), rw.full(flags.shape, 0, element_type(listed))
+    )
+    mask = rw.broadcast(is_filler, dims, [use.dim])
+    use.op.operands[use.place] = rw.select(mask, rw.broadcast(nothing, dims), value)
 
 
 class _Reordered:
@@ -92,10 +150,13 @@ class _Reordered:
     device can do its part.
     """
 
-    def __init__(self, rw: Rewriter, order: Table) -> None:
-        self._rw, self._order = rw, order
+    def __init__(self, rw: Rewriter, order: Order) -> None:
+        self._rw, self.order = rw, order
         self._made: dict[tuple[Value, int], Value] = {}
         self.originals: list[Op] = []
+
+    def extent(self, old: int) -> int:
+        return old // self.order.count * len(self.order.entries)
 
     def of(self, value: Value, dim: int, depth: int = 0) -> Value:
         if (value, dim) not in self._made:
@@ -104,22 +165,28 @@ class _Reordered:
         return self._made[value, dim]
 
     def _make(self, value: Value, dim: int, depth: int) -> Value:
-        rw, op = self._rw, producer(value)
-        if repeats_along(value, dim):
-            return value
+        rw, op, old = self._rw, producer(value), shape(value)[dim]
+        dims = with_extent(shape(value), dim, self.extent(old))
         if (carry := carry_of(value)) is not None and carry.is_invariant:
             return self.of(carry.initial, dim, depth)
-        items = _of_items(self._order, shape(value)[dim])
+        rw.move_to_definition(value)
+        spread = producer(value, "stablehlo.broadcast_in_dim")
+        if spread and dim not in ints_attr(spread, "broadcast_dimensions"):
+            return rw.clone_like(spread, list(spread.operands), [dims]).result
+        if repeats_along(value, dim):
+            return rw.broadcast(rw.slice_dim(value, dim, 0, 1), dims, range(rank(value)))
+        items = self.order.of_items(old).entries
         table = None if is_bool(element_type(value)) else integers(rw).array(value)
-        factor = making_factor(value, dim) if table is None and depth < _DEEPEST else None
-        if op is not None and factor is not None and factor.size % len(self._order) == 0:
+        if table is not None:
+            return rw.constant(table.take(items, dim), element_type(value))
+        factor = making_factor(value, dim) if depth < _DEEPEST else None
+        if op is not None and factor is not None and factor.size % self.order.count == 0:
             pairs = zip(op.operands, factor.operands, strict=True)
             operands = [x if at is None else self.of(x, at, depth + 1) for x, at in pairs]
             rw.move_after(op)
-            copy = rw.clone_like(op, operands, [shape(value)])
+            resize(copy := rw.clone_like(op, operands, [dims]), [factor])
             forget_index_promises(copy)
             return copy.result
-        rw.move_to_definition(value)
-        if table is not None:
-            return rw.constant(table.take(items, dim), element_type(value))
+        if self.order.only_fills:
+            return rw.pad_dim(value, dim, 0, dims[dim] - old)
         return take_along(rw, value, rw.constant(items.astype(np.int32)), dim)

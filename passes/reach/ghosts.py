@@ -23,17 +23,20 @@ from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import users
 from shardwright.ir.types import element_bytes, element_type, rank, shape, with_extent
 from shardwright.passes.reach.entries import Entries
-from shardwright.passes.reach.lookups import UNKNOWN, Lookup, lookup_of, split_scatter
+from shardwright.passes.reach.lookups import (
+    UNKNOWN,
+    Lookup,
+    lookup_of,
+    require_no_formula,
+    split_scatter,
+)
 from shardwright.passes.reach.scatter_sums import in_order, splittable_monoid, sum_around
-from shardwright.rewrite.reach import require_far
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.by_tables import own_line, sent_back, transfers_of, with_received
 from shardwright.spmd.delivery import MOST_ROUNDS
 from shardwright.spmd.device import Device
 
-_THIN = 2
-"""A halo of at most this many times the ghosts is better, since it needs no tables."""
 _LEAST_BLOCK = 64
 """Rows. A smaller result that nothing shards, such as a histogram, is cheap to all-reduce."""
 
@@ -56,7 +59,6 @@ def gather_ghost_rows(op: Op, rw: Rewriter) -> None:
         is_later = other.block == op.block and op.is_before_in_block(other)
         if other.name == GATHER and other.operands[0] == x and is_later:
             exchange.join(other, _readable)
-    exchange.require_no_halo()
     lookups, device = list(exchange.lookups.values()), Device(rw, first.grid.mesh)
 
     def read(blocks: list[Value]) -> list[Value]:
@@ -84,7 +86,6 @@ def scatter_ghost_rows(op: Op, rw: Rewriter) -> None:
     exchange = _Exchange(_writable(op, rw), rw)
     found = exchange.lookups
     terms = sum_around(op, rw, found, lambda other: exchange.join(other, _writable))
-    exchange.require_no_halo()
     first, lookups = found[op], [found[each] for each in in_order(found)]
     device, dim, plan = Device(rw, first.grid.mesh), first.dim, exchange.plan
     block = first.grid.local_shape(shape(op.result))
@@ -134,6 +135,7 @@ class _Exchange:
         self.lookups = {first.op: first}
         self.ghosts = first.ghosts()
         self.plan = self._best_plan(self.ghosts)
+        require_no_formula(first, rw)
 
     def join(self, op: Op, view: Callable[[Op, Rewriter], Lookup]) -> bool:
         with contextlib.suppress(Decline):
@@ -155,10 +157,6 @@ class _Exchange:
             default=None,
         )
         return require(best, "a device needs over half of the rows that the others hold")
-
-    def require_no_halo(self) -> None:
-        if self.ghosts.halo <= _THIN * self.plan.width:
-            require_far(self._first.op, self._rw)
 
     def local_copy(self, device: Device, lookup: Lookup, held: Value) -> Op:
         """The gather or scatter of one device's entries, on its block and ghosts."""

@@ -4,29 +4,35 @@ In `u[cells]`, with three nodes for each cell of a mesh, the entries are the cel
 """
 
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from shardwright.analysis.carries import carry_of
+from shardwright.analysis.integer_contents import compact
 from shardwright.analysis.integers import Integers
 from shardwright.errors import require
 from shardwright.geometry.boxes import ceil_div
 from shardwright.geometry.ghost_rows import NO_ROW, Ghosts, dealt
 from shardwright.geometry.row_tables import Table
+from shardwright.ir.entry import stated_contents
 from shardwright.ir.indexed_access import IndexedAccess, indexed_access
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import captured_values
+from shardwright.ir.ops import captured_values, literal, producer
 from shardwright.ir.sharding import Axes, Sharding, overlap, shard_count
 from shardwright.ir.types import element_type, rank, shape
 from shardwright.ops.choices import is_generated
 from shardwright.ops.fixed_gather import known_rows
 from shardwright.rewrite.known_integers import integers
+from shardwright.rewrite.reach import require_far
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.bits import require_bits
 
 UNKNOWN = "its indices are not known"
+_LONGEST_SEARCH, _MOST_PARTS = 64, 8
 _OTHERWISE = "its entries are split in another way"
 _NO_ROWS = "it does not take single rows of one sharded dimension"
 
@@ -165,6 +171,26 @@ def split_scatter(op: Op, rw: Rewriter) -> Lookup:
     require(lookup.is_split, "every device has all the updates")
     require(not captured_values(op), "its body uses values from outside")
     return lookup
+
+
+def require_no_formula(lookup: Lookup, rw: Rewriter) -> None:
+    """Decline indices that are computed and suit a halo, which then needs no tables."""
+    if not is_listed(lookup):
+        require_far(lookup.op, rw)
+
+
+def is_listed(lookup: Lookup) -> bool:
+    """Whether the indices are made from a constant with something for each entry."""
+    found, length = [lookup.access.indices], shape(lookup.access.indices)[lookup.carrier]
+    for value in itertools.islice(found, _LONGEST_SEARCH):
+        if (op := producer(value)) is not None:
+            found += [x for x in op.operands if x not in found]
+        elif (carry := carry_of(value)) is not None:
+            found.append(carry.initial)
+        table = literal(value) if op else stated_contents(value)
+        if table is not None and _MOST_PARTS * compact(table).size >= max(length, 2 * _MOST_PARTS):
+            return True
+    return False
 
 
 def _cut(access: IndexedAccess, grid: Sharding) -> int:

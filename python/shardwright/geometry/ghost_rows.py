@@ -5,7 +5,6 @@ That row arrives behind its own three, and its indices become 1, 3, 0 and 3.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,26 +19,6 @@ def dealt(rows: Table, devices: int) -> Table:
     """The first dimension cut into one block for each device, with `NO_ROW` after its end."""
     spare = [(0, -len(rows) % devices)] + [(0, 0)] * (rows.ndim - 1)
     return np.pad(rows, spare, constant_values=NO_ROW).reshape(devices, -1, *rows.shape[1:])
-
-
-def breadth_first(rows: Table, extent: int) -> Table:
-    """An order of the entries in which those that share a row lie near one another.
-
-    Each line of `rows` is what one entry names.
-    """
-    from scipy.sparse import coo_array, csgraph  # slow to import, and seldom needed
-
-    def graph(starts: Table, ends: Table) -> Any:
-        return coo_array((np.ones(len(starts)), (starts, ends)), (extent + 1,) * 2).tocsr()
-
-    leaders = rows.max(1).clip(0)
-    starts, ends = np.broadcast_to(leaders[:, None], rows.shape)[rows >= 0], rows[rows >= 0]
-    # One search reaches every part of the graph, from a spare node that is joined to them all.
-    _, parts = csgraph.connected_components(graph(starts, ends), directed=False)
-    _, seeds = np.unique(parts, return_index=True)
-    joined = graph(np.append(starts, seeds), np.append(ends, np.full_like(seeds, extent)))
-    ranks = np.argsort(csgraph.breadth_first_order(joined, extent, False, False))
-    return np.lexsort((ranks[leaders], parts[leaders]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +58,6 @@ class Ghosts:
     def most(self) -> int:
         """How many ghosts the device with the most has."""
         return int(np.bincount(self.codes // self.period, minlength=1).max())
-
-    @property
-    def halo(self) -> int:
-        """The rows on both sides of a block that would hold every device's ghosts."""
-        receiver, row = np.divmod(self.codes, self.period)
-        before = (receiver * self.block - row) % self.period
-        after = self.period - self.block + 1 - before
-        nearest = (before[before <= after], after[after < before])
-        return sum(int(side.max(initial=0)) for side in nearest)
 
     def plans(self, most_rounds: int, most_rows: int) -> list[Tables]:
         """The ways to send the ghosts within these limits. Spare room is packed with `NO_ROW`."""

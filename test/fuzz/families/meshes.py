@@ -85,8 +85,11 @@ def cell_assembly(w, x):
     local = f"(lambda c: {w.combine('c', turned)})({_reader(w)(y, dim, corners)})"
     flat = f"{local}.reshape({with_extent(shape, dim, -1)})"
     reduce = f"jnp.sum({local}, ({dim}, {dim + 1}), jnp.{w.dtype}, keepdims=True)"
+    total = reduce if way == "add" else f"jnp.{way}({local}, ({dim}, {dim + 1}), keepdims=True)"
+    assembled = f"{y}.at{along(dim, corners)}.{way}(f)"
+    both = w.combine(assembled, f"jnp.squeeze({total.replace(local, 'f')}, {dim})")
     return w.pick(
-        f"{y}.at{along(dim, corners)}.{way}({local})",
+        f"(lambda f: {w.pick(assembled, both)})({local})",
         f"jnp.zeros_like({y}).at{along(dim, f'{corners}.ravel()')}.{way}({flat})",
-        reduce if way == "add" else f"jnp.{way}({local}, ({dim}, {dim + 1}), keepdims=True)",
+        total,
     )
