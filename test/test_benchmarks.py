@@ -131,7 +131,7 @@ def test_experts_hold_at_other_sizes(program):
     assert not agrees(got.at[0, 0].add(1), want, small.tolerance)
 
 
-@pytest.mark.parametrize("group", [g for g in BEYOND_STENCILS if g != "models"])
+@pytest.mark.parametrize("group", [g for g in (*BEYOND_STENCILS, "meshes") if g != "models"])
 def test_every_program_has_an_allowance_and_the_last_one_traces(group):
     programs = load(group)
     assert all(program.expert or program.budget for program in programs)

@@ -14,8 +14,8 @@ from shardwright.errors import Decline, require
 from shardwright.ir.indexed_access import GATHER, INDEXING
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import is_pure, producer, use_sites
-from shardwright.ir.sharding import overlap
-from shardwright.ir.types import is_static_tensor
+from shardwright.ir.sharding import overlap, replicated
+from shardwright.ir.types import is_static_tensor, rank
 from shardwright.ops.any_order import overflows_by_order
 from shardwright.ops.factors import PARALLEL, Factor
 from shardwright.ops.registry import factor_through, separable_factors
@@ -35,7 +35,7 @@ class Entries:
     """Declines if the work needs the mesh axes of the gathered array for something else."""
 
     def __init__(self, first: Lookup, rw: Rewriter) -> None:
-        self._rw, self._axes = rw, first.axes
+        self._rw, self._axes, self._mesh = rw, first.axes, first.grid.mesh
         self.count = first.access.data_shape[first.data_dim]
         """After a reshape, a dimension may hold several items of each entry, side by side."""
         self.lookups: dict[Op, Lookup] = {}
@@ -89,10 +89,13 @@ class Entries:
                     self._find_gathers(x, dim)
 
     def _is_lookup(self, op: Op, factor: Factor) -> bool:
-        if op.name != GATHER:
-            self._find_gathers(op.operands[-1], factor.operands[-1])
+        updates, data, dim = None, op.operands[-1], factor.operands[-1]
+        if op.name != GATHER and dim is not None:
+            self._find_gathers(data, dim)
+            lying = self._rw.sharding(data) or replicated(self._mesh, rank(data))
+            updates = lying.with_axes({dim: self._axes})
         with contextlib.suppress(Decline):
-            found = lookup_of(op, self._rw)
+            found = lookup_of(op, self._rw, updates)
             if found.axes == self._axes and found.carrier == factor.operands[1]:
                 self.lookups[op] = found
         return op in self.lookups

@@ -1,5 +1,6 @@
 """Sorting the cells or the edges of a mesh, so that each device gets those near its own nodes."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ import numpy as np
 
 from shardwright.analysis.carries import carry_of
 from shardwright.analysis.integers import Integers
-from shardwright.errors import require
+from shardwright.errors import Decline, require
 from shardwright.geometry.entry_orders import Order, breadth_first, by_owner, in_blocks
 from shardwright.geometry.ghost_rows import Ghosts
 from shardwright.ir.indexed_access import GATHER, INDEXING, forget_index_promises, take_along
@@ -27,6 +28,7 @@ from shardwright.passes.reach.lookups import (
     lookup_of,
     require_no_formula,
 )
+from shardwright.passes.reach.siblings import later_gathers
 from shardwright.rewrite.known_integers import integers
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
@@ -46,11 +48,27 @@ def sort_entries_by_owner(op: Op, rw: Rewriter) -> None:
 
     After: `segment_sum(WEIGHTS[ORDER] * u[COLUMNS[ORDER]], ROWS[ORDER])`
     """
-    first = lookup_of(op, rw)
+    first, seen = lookup_of(op, rw), set[Op]()
+    require(first.is_known, UNKNOWN)
+    # The later gathers from the same array come first, since this one's exchange will serve them.
+    for other in later_gathers(op):
+        with contextlib.suppress(Decline):
+            require(other not in seen and not rw.run.is_frozen(other), "it is settled")
+            _reorder(rw, *_plan(lookup_of(other, rw), rw, seen))
+            return rw.revisit([op])
+    _reorder(rw, *_plan(first, rw, seen))
+
+
+def _plan(first: Lookup, rw: Rewriter, seen: set[Op]) -> tuple[Entries, Order]:
     require(first.is_known, UNKNOWN)
     entries = closed_entries(first, rw)
+    seen.update(entries.lookups)
     order = _best_order([each for each in entries.lookups.values() if each.is_known], entries.count)
     require_no_formula(first, rw)
+    return entries, order
+
+
+def _reorder(rw: Rewriter, entries: Entries, order: Order) -> None:
     reordered = _Reordered(rw, order)
     made = {each: _new_input(rw, entries, each, reordered) for each in entries.inputs}
     nothings = _identities(rw, entries) if order.is_filler.any() else {}
@@ -71,8 +89,8 @@ def sort_entries_by_owner(op: Op, rw: Rewriter) -> None:
 
 
 def _best_order(lookups: Sequence[Lookup], count: int) -> Order:
-    # By the rows that are written, if there are any, which suits the caches too.
-    key = next((each for each in lookups if not each.access.clamps), lookups[0])
+    # By the rows that are written, among equals, which suits the caches too.
+    key = max(lookups, key=lambda each: (each.extent, not each.access.clamps))
     devices, block = shard_count(key.axes), key.block
     given = best = in_blocks(np.arange(count), devices)
     before = after = _ghost_count(lookups, given)
@@ -156,7 +174,7 @@ class _Reordered:
         self.originals: list[Op] = []
 
     def extent(self, old: int) -> int:
-        return old // self.order.count * len(self.order.entries)
+        return old // self.order.length * len(self.order.entries)
 
     def of(self, value: Value, dim: int, depth: int = 0) -> Value:
         if (value, dim) not in self._made:
@@ -180,7 +198,7 @@ class _Reordered:
         if table is not None:
             return rw.constant(table.take(items, dim), element_type(value))
         factor = making_factor(value, dim) if depth < _DEEPEST else None
-        if op is not None and factor is not None and factor.size % self.order.count == 0:
+        if op is not None and factor is not None and factor.size % self.order.length == 0:
             pairs = zip(op.operands, factor.operands, strict=True)
             operands = [x if at is None else self.of(x, at, depth + 1) for x, at in pairs]
             rw.move_after(op)

@@ -11,7 +11,7 @@ from shardwright.ir.sharding import missing
 from shardwright.ir.types import shape
 from shardwright.passes.reach.entries import closed_entries
 from shardwright.passes.reach.lookups import Lookup, lookup_of, split_scatter
-from shardwright.passes.reach.scatter_sums import in_order, splittable_monoid, sum_around
+from shardwright.passes.reach.siblings import in_order, splittable_monoid, sum_around
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.device import Device, Shard

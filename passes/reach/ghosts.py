@@ -20,7 +20,6 @@ from shardwright.ir.indexed_access import (
 )
 from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import users
 from shardwright.ir.types import element_bytes, element_type, rank, shape, with_extent
 from shardwright.passes.reach.entries import Entries
 from shardwright.passes.reach.lookups import (
@@ -30,7 +29,7 @@ from shardwright.passes.reach.lookups import (
     require_no_formula,
     split_scatter,
 )
-from shardwright.passes.reach.scatter_sums import in_order, splittable_monoid, sum_around
+from shardwright.passes.reach.siblings import in_order, later_gathers, splittable_monoid, sum_around
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.by_tables import own_line, sent_back, transfers_of, with_received
@@ -55,10 +54,8 @@ def gather_ghost_rows(op: Op, rw: Rewriter) -> None:
     first = exchange.lookups[op]
     is_reordering = first.count <= first.extent and 2 * exchange.ghosts.most > first.block
     require(not is_reordering, "it only moves rows, and many go to other devices")
-    for other in users(x):
-        is_later = other.block == op.block and op.is_before_in_block(other)
-        if other.name == GATHER and other.operands[0] == x and is_later:
-            exchange.join(other, _readable)
+    for other in later_gathers(op):
+        exchange.join(other, _readable)
     lookups, device = list(exchange.lookups.values()), Device(rw, first.grid.mesh)
 
     def read(blocks: list[Value]) -> list[Value]:

@@ -16,9 +16,9 @@ from shardwright.ir.indexed_access import (
     indexed_access,
 )
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import producer, users
+from shardwright.ir.ops import producer
 from shardwright.ir.types import element_type, scalar_type, shape
-from shardwright.passes.reach.scatter_sums import in_order, splittable_monoid, sum_around
+from shardwright.passes.reach.siblings import in_order, later_gathers, splittable_monoid, sum_around
 from shardwright.rewrite.reach import IndexBounds, Reach, reaches
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
@@ -45,10 +45,8 @@ def gather_from_halo(op: Op, rw: Rewriter) -> None:
     is_summed = not (indices := rw.sharding(op.operands[1])) or not indices.axes
     is_whole = is_summed and is_returned_whole(op.result, x, rw.sharding)
     require(not is_whole, "every device needs the whole result")
-    for other in users(x):
-        is_later = other.block == op.block and op.is_before_in_block(other)
-        if other.name == GATHER and other.operands[0] == x and is_later:
-            _join(found, other, rw, known)
+    for other in later_gathers(op):
+        _join(found, other, rw, known)
     tilings, windows, results = _shared(list(found.values())), x, {}
     with rw.sharing():
         for dim in reversed(tilings):

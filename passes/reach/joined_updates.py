@@ -10,7 +10,7 @@ from shardwright.ir.ops import int_attr, producer
 from shardwright.ir.types import shape
 from shardwright.passes.reach.entries import gathers_behind
 from shardwright.passes.reach.lookups import UNKNOWN
-from shardwright.passes.reach.scatter_sums import splittable_monoid
+from shardwright.passes.reach.siblings import splittable_monoid
 from shardwright.rewrite.known_integers import integers
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter

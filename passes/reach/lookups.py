@@ -131,17 +131,23 @@ class Lookup:
         return np.moveaxis(table, (1, -1), (self.carrier + 1, access.vector_dim + 1))
 
 
-def lookup_of(op: Op, rw: Rewriter) -> Lookup:
-    """Declines unless `op` names many rows, and its entries are unsplit or split as those are."""
+def lookup_of(op: Op, rw: Rewriter, updates: Sharding | None = None) -> Lookup:
+    """Declines unless `op` names many rows, and its entries are unsplit or split as those are.
+
+    `updates` is the sharding that those of a scatter are about to get.
+    """
     require(len(op.results) == 1, "it has several results")
     access = indexed_access(op)
     whole, data = shape(access.operand), op.result if access.clamps else op.operands[2]
     singles = [dim for dim in access.indexed_dims if access.sizes[dim] == 1 < whole[dim]]
     require(bool(singles and access.batch_dims) and not access.batching_dims, _NO_ROWS)
     require(max(whole) < 1 << 30, "its operand is too long")
-    grid = require_sharded(rw, op, access.operand, *[op.result, data] * (not access.clamps))
+    if updates is None:
+        grid = require_sharded(rw, op, access.operand, *[op.result, data] * (not access.clamps))
+    else:
+        grid = rw.sharding(op.result) or rw.sharding(access.operand) or updates
     require_bits(element_type(data))
-    lying = found.dims if (found := rw.sharding(data)) else ((),) * rank(data)
+    lying = found.dims if (found := updates or rw.sharding(data)) else ((),) * rank(data)
     split = [dim for dim, to in access.batch_dims.items() if lying[to]]
     carrier = max(split or access.batch_dims, key=shape(access.indices).__getitem__)
     along, own = access.batch_dims[carrier], rw.sharding(op.result)

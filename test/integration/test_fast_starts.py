@@ -69,10 +69,11 @@ def test_the_key_holds_the_pipeline_the_machine_and_the_audit(grid, runs, monkey
     assert len(runs) == 5
 
 
-def test_the_key_holds_the_values_of_index_tables(grid, runs):
-    u = jax.device_put(np.arange(4096.0).reshape(512, 8), grid.sharding)
+@pytest.mark.parametrize("length", [512, 300_000])
+def test_the_key_holds_the_values_of_index_tables(grid, runs, length):
+    u = jax.device_put(np.arange(8.0 * length).reshape(length, 8), grid.sharding)
     for shift in (1, 2, 1):
-        rows = np.roll(np.arange(512), shift)
+        rows = np.roll(np.arange(length), shift)
         messages(u, lambda u, rows=rows: u[rows])
     assert len(runs) == 2
 

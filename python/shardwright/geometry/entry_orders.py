@@ -12,20 +12,20 @@ _SPARE = 8
 
 
 class Order(NamedTuple):
-    """A new list, made of `count` entries and of fillers, which repeat entries."""
+    """A new list, made of `length` entries and of fillers, which repeat entries."""
 
-    count: int
+    length: int
     entries: Table
     is_filler: NDArray[np.bool_]
 
     def of_items(self, extent: int) -> "Order":
         """The order [1, 0] of two entries is the order [3, 4, 5, 0, 1, 2] of their six items."""
-        items = np.arange(extent).reshape(self.count, -1)[self.entries]
+        items = np.arange(extent).reshape(self.length, -1)[self.entries]
         return Order(extent, items.ravel(), self.is_filler.repeat(items.shape[1]))
 
     @property
     def only_fills(self) -> bool:
-        return np.array_equal(self.entries[: self.count], np.arange(self.count))
+        return np.array_equal(self.entries[: self.length], np.arange(self.length))
 
 
 def in_blocks(entries: Table, devices: int) -> Order:

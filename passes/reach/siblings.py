@@ -1,11 +1,11 @@
-"""Scatters that are added up, and so can write into one array and share its messages."""
+"""Accesses that can share their messages: gathers from one array, and scatters that are summed."""
 
 import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from shardwright.errors import require
-from shardwright.ir.indexed_access import SCATTER
+from shardwright.ir.indexed_access import GATHER, SCATTER
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import body, producer, users
 from shardwright.ir.types import element_type, is_integer
@@ -76,6 +76,13 @@ def sum_around(
         if op in found or any(term in bases for term in op.operands):
             bases[op.result] = [x for term in _summands(op) for x in bases.get(term, [term])]
     return ScatterSum(monoid, root, bases[root.result])
+
+
+def later_gathers(op: Op) -> list[Op]:
+    """Those in the same block that read the same array as this gather."""
+    x = op.operands[0]
+    same = (user for user in users(x) if user.name == GATHER and user.operands[0] == x)
+    return [user for user in same if user.block == op.block and op.is_before_in_block(user)]
 
 
 def in_order(ops: Iterable[Op]) -> list[Op]:
