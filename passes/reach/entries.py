@@ -10,16 +10,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardwright.analysis.carries import carry_at, carry_of
+from shardwright.analysis.forward_slice import is_returned_whole
 from shardwright.errors import Decline, require
 from shardwright.ir.indexed_access import GATHER, INDEXING
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import is_pure, producer, use_sites
 from shardwright.ir.sharding import overlap, replicated
-from shardwright.ir.types import is_static_tensor, rank
+from shardwright.ir.types import is_static_tensor, rank, shape
 from shardwright.ops.any_order import overflows_by_order
 from shardwright.ops.factors import PARALLEL, Factor
-from shardwright.ops.registry import factor_through, separable_factors
-from shardwright.passes.reach.lookups import Lookup, lookup_of
+from shardwright.ops.registry import factor_through, known_factors, separable_factors
+from shardwright.passes.reach.lookups import Lookup, lookup_of, sets_once
 from shardwright.rewrite.rewriter import Rewriter
 
 
@@ -40,7 +41,8 @@ class Entries:
         """After a reshape, a dimension may hold several items of each entry, side by side."""
         self.lookups: dict[Op, Lookup] = {}
         self.is_closed = True
-        """Whether entries leave only through scatters and reductions, so that no order shows."""
+        """Whether all entries end in scatters, in reductions or in `returned`."""
+        self.returned: list[Value] = []
         self.factors: dict[Op, Factor] = {}
         self.dims: dict[Value, int] = {}
         """The values that hold entries, and the dimension in which each does."""
@@ -69,6 +71,11 @@ class Entries:
         for op, place in use_sites(value):
             if op.name == "stablehlo.while" and (carry := carry_at(op, place)).is_invariant:
                 self._pending += [(x, dim) for x in (carry.tested, carry.current, carry.result)]
+            elif op.name == "func.return":
+                self.returned.append(value)
+            elif place == 2 and sets_once(op, self._rw):
+                self._follow(op, next((f for f in known_factors(op) if f.operands[2] == dim), None))
+                self.is_closed &= op in self.lookups
             elif not _hands_on_unchanged(op, place):
                 self._follow(op, factor_through(op, place, dim) if is_pure(op) else None)
 
@@ -111,11 +118,21 @@ class Entries:
             self.is_closed &= dim is None or not found.dims[dim]
 
 
-def closed_entries(first: Lookup, rw: Rewriter) -> Entries:
-    """Declines unless every device has all the entries, and any may take any of them."""
+def closed_entries(first: Lookup, rw: Rewriter, keeps_order: bool = False) -> Entries:
+    """Declines unless every device has all the entries, and any may take any of them.
+
+    In their own order, they may also make a result that can be sharded as the gathered array is.
+    """
     require(not first.is_split, "its entries are sharded already")
     entries = Entries(first, rw)
-    require(entries.is_closed, "its entries do not all end in scatters or reductions")
+    x = first.access.operand
+    are_alike = (
+        keeps_order and shape(y) == shape(x) and not is_returned_whole(y, x, rw.sharding)
+        for y in entries.returned
+    )
+    require(
+        entries.is_closed and all(are_alike), "its entries do not all end in scatters or reductions"
+    )
     return entries
 
 

@@ -94,13 +94,16 @@ def _best_order(lookups: Sequence[Lookup], count: int) -> Order:
     devices, block = shard_count(key.axes), key.block
     given = best = in_blocks(np.arange(count), devices)
     before = after = _ghost_count(lookups, given)
-    if _FEW * before > block:
+    writes_ghosts = not key.access.clamps and _ghost_count([key], given) > 0
+    if _FEW * before > block or writes_ghosts:
         best = by_owner(key.rows().reshape(count, -1), block, devices)
         after = _ghost_count(lookups, best)
+        if writes_ghosts and after <= _LEAST_GAIN * before and not _ghost_count([key], best):
+            return best  # the scatter needs no message
     if after > _LEAST_GAIN * block:
         # The rows are in no useful order. Entries that share rows then at least fetch each once.
-        rows = [each.rows().reshape(count, -1) for each in lookups if each.extent == key.extent]
-        best = in_blocks(breadth_first(np.concatenate(rows, axis=1), key.extent), devices)
+        rows = [each.rows().reshape(count, -1) for each in lookups if each.block == block]
+        best = in_blocks(breadth_first(np.concatenate(rows, axis=1), devices * block), devices)
         after = _ghost_count(lookups, best)
     if _LEAST_GAIN * after < before and 2 * after <= key.extent:
         return best
@@ -111,11 +114,11 @@ def _best_order(lookups: Sequence[Lookup], count: int) -> Order:
 
 def _ghost_count(lookups: Sequence[Lookup], order: Order) -> int:
     """The most that a device has in any one array."""
-    by_extent: dict[int, list[Ghosts]] = {}
+    by_block: dict[int, list[Ghosts]] = {}
     for each in lookups:
         items = order.of_items(each.access.data_shape[each.data_dim])
-        by_extent.setdefault(each.extent, []).append(each.ghosts(items.entries))
-    return max(functools.reduce(operator.or_, some).most for some in by_extent.values())
+        by_block.setdefault(each.block, []).append(each.ghosts(items.entries))
+    return max(functools.reduce(operator.or_, some).most for some in by_block.values())
 
 
 def _drops_fillers(entries: Entries, op: Op) -> bool:

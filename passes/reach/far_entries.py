@@ -27,7 +27,7 @@ def split_entries(op: Op, rw: Rewriter) -> None:
 
     After: `psum(segment_sum(f(all_gather(u)[columns[own]]), rows[own]))`
     """
-    lookups = closed_entries(lookup_of(op, rw), rw).lookups.values()
+    lookups = closed_entries(lookup_of(op, rw), rw, keeps_order=True).lookups.values()
     gathers = [each for each in lookups if each.access.clamps]
     sent = sum({each.access.operand: each.extent for each in gathers}.values())
     sent += sum(each.extent for each in lookups if not each.access.clamps)
@@ -100,6 +100,6 @@ def scatter_split_entries(op: Op, rw: Rewriter) -> None:
 
 def _long_and_split(op: Op, rw: Rewriter) -> Lookup:
     lookup = split_scatter(op, rw)
-    require(not lookup.is_new, "its result is not sharded")
+    require(not lookup.is_new and len(lookup.dims) == 1, "it cuts no single sharded dimension")
     require(lookup.count >= lookup.extent, "its entries are few beside the rows")
     return lookup

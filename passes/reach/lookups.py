@@ -6,7 +6,7 @@ In `u[cells]`, with three nodes for each cell of a mesh, the entries are the cel
 import functools
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,17 +14,17 @@ from shardwright.analysis.carries import carry_of
 from shardwright.analysis.integer_contents import compact
 from shardwright.analysis.integers import Integers
 from shardwright.errors import require
-from shardwright.geometry.boxes import ceil_div
 from shardwright.geometry.ghost_rows import NO_ROW, Ghosts, dealt
 from shardwright.geometry.row_tables import Table
 from shardwright.ir.entry import stated_contents
-from shardwright.ir.indexed_access import IndexedAccess, indexed_access
+from shardwright.ir.indexed_access import SCATTER, IndexedAccess, indexed_access
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import captured_values, literal, producer
+from shardwright.ir.ops import body, captured_values, literal, producer, terminator
 from shardwright.ir.sharding import Axes, Sharding, overlap, shard_count
-from shardwright.ir.types import element_type, rank, shape
+from shardwright.ir.types import Shape, element_type, rank, shape
 from shardwright.ops.choices import is_generated
 from shardwright.ops.fixed_gather import known_rows
+from shardwright.ops.rule import axes_of
 from shardwright.rewrite.known_integers import integers
 from shardwright.rewrite.reach import require_far
 from shardwright.rewrite.rewriter import Rewriter
@@ -34,7 +34,7 @@ from shardwright.spmd.bits import require_bits
 UNKNOWN = "its indices are not known"
 _LONGEST_SEARCH, _MOST_PARTS = 64, 8
 _OTHERWISE = "its entries are split in another way"
-_NO_ROWS = "it does not take single rows of one sharded dimension"
+_NO_ROWS = "it does not take single rows of neighbouring sharded dimensions"
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,9 @@ class Lookup:
     access: IndexedAccess
     grid: Sharding
     """Of the array that is indexed."""
-    dim: int
-    """The sharded dimension of that array that the entries point into."""
+    dims: range
+    """The sharded dimensions that the entries point into. Together they count as one, whose rows
+    are numbered block by block."""
     carrier: int
     """The dimension of the indices that runs through the entries."""
     is_split: bool
@@ -54,16 +55,28 @@ class Lookup:
     integers: Integers
 
     @property
+    def dim(self) -> int:
+        return self.dims[0]
+
+    @property
     def axes(self) -> Axes:
-        return self.grid.dims[self.dim]
+        return axes_of(self.grid, self.dims)
 
     @property
     def extent(self) -> int:
-        return shape(self.access.operand)[self.dim]
+        return self.merged(shape(self.access.operand))[self.dim]
 
     @property
     def block(self) -> int:
-        return ceil_div(self.extent, shard_count(self.axes))
+        return self.block_shape[self.dim]
+
+    @property
+    def block_shape(self) -> Shape:
+        return self.merged(self.grid.local_shape(shape(self.access.operand)))
+
+    def merged(self, extents: Shape) -> Shape:
+        start, stop = self.dims.start, self.dims.stop
+        return (*extents[:start], math.prod(extents[start:stop]), *extents[stop:])
 
     @property
     def data(self) -> Value:
@@ -91,7 +104,7 @@ class Lookup:
         return self.grid.with_dims(self.axes if dim == self.carrier else () for dim in dims)
 
     def is_like(self, other: "Lookup") -> bool:
-        return (self.grid, self.dim) == (other.grid, other.dim)
+        return (self.grid, self.dims) == (other.grid, other.dims)
 
     @functools.cached_property
     def _starts(self) -> Table | None:
@@ -110,22 +123,47 @@ class Lookup:
 
     def rows(self) -> Table:
         """The rows that each entry names. A scatter drops those out of bounds."""
-        rows = require(self._starts, UNKNOWN)[..., self.access.indexed_dims.index(self.dim)]
-        if self.access.clamps:
-            return rows.clip(0, self.extent - 1)
-        return np.where((rows >= 0) & (rows < self.extent), rows, NO_ROW)
+        starts, whole = require(self._starts, UNKNOWN), shape(self.access.operand)
+        owner = place = np.zeros((), np.int64)
+        is_inside, blocks = np.ones((), bool), self.grid.local_shape(whole)
+        for dim in self.dims:
+            index = starts[..., self.access.indexed_dims.index(dim)]
+            clamped = index.clip(0, whole[dim] - 1)
+            is_inside = is_inside & (self.access.clamps or clamped == index)
+            shard, offset = np.divmod(clamped, blocks[dim])
+            owner = owner * shard_count(self.grid.dims[dim]) + shard
+            place = place * blocks[dim] + offset
+        return np.where(is_inside, owner * self.block + place, NO_ROW)
 
     def dealt_rows(self, order: Table | slice = slice(None)) -> Table:
         return dealt(self.rows()[order], shard_count(self.axes))
 
     def ghosts(self, order: Table | slice = slice(None)) -> Ghosts:
-        return Ghosts.of(self.dealt_rows(order), self.extent)
+        return Ghosts.of(self.dealt_rows(order), self.block)
+
+    def on_blocks(self, operand: Value, indices: Value) -> IndexedAccess:
+        """For one device's entries, and an `operand` of merged rows."""
+        access, gone = self.access, self.dims[1:]
+
+        def moved(dim: int) -> int:
+            return dim - len(gone) * (dim > self.dim)
+
+        return replace(
+            access,
+            operand=operand,
+            indices=indices,
+            data_shape=self.split_data.local_shape(access.data_shape),
+            sizes=self.merged(self.grid.local_shape(access.sizes)),
+            indexed_dims=tuple(moved(dim) for dim in access.indexed_dims if dim not in gone),
+            window_dims={moved(dim): to for dim, to in access.window_dims.items()},
+        )
 
     def local_starts(self, rows: Table) -> Table:
-        """For each device, the indices of its entries, with `rows` in place of the global ones."""
+        """For each device, the indices for `on_blocks`, with `rows` in place of the global ones."""
         access, longest = self.access, max(shape(self.access.operand))
         table = dealt(require(self._starts, UNKNOWN).clip(-longest, longest), len(rows))
         table[..., access.indexed_dims.index(self.dim)] = rows
+        table = table[..., [dim not in self.dims[1:] for dim in access.indexed_dims]]
         if access.vector_dim is None:
             return np.moveaxis(table[..., 0], 1, self.carrier + 1)
         return np.moveaxis(table, (1, -1), (self.carrier + 1, access.vector_dim + 1))
@@ -141,7 +179,7 @@ def lookup_of(op: Op, rw: Rewriter, updates: Sharding | None = None) -> Lookup:
     whole, data = shape(access.operand), op.result if access.clamps else op.operands[2]
     singles = [dim for dim in access.indexed_dims if access.sizes[dim] == 1 < whole[dim]]
     require(bool(singles and access.batch_dims) and not access.batching_dims, _NO_ROWS)
-    require(max(whole) < 1 << 30, "its operand is too long")
+    require(math.prod(whole[dim] for dim in singles) < 1 << 30, "its operand is too long")
     if updates is None:
         grid = require_sharded(rw, op, access.operand, *[op.result, data] * (not access.clamps))
     else:
@@ -179,6 +217,25 @@ def split_scatter(op: Op, rw: Rewriter) -> Lookup:
     return lookup
 
 
+def sets_once(op: Op, rw: Rewriter) -> bool:
+    """Whether `op` is a scatter that sets known elements, none of them twice."""
+    if op.name != SCATTER or len(op.results) != 1 or len((block := body(op)).operations) != 1:
+        return False
+    access, known = indexed_access(op), integers(rw)
+    is_plain = element_type(block.arguments[1]) == element_type(op.result)
+    if not is_plain or terminator(block).operands[0] != block.arguments[1] or access.batching_dims:
+        return False
+    extents = [shape(access.operand)[dim] for dim in access.indexed_dims]
+    are_points = extents and all(access.sizes[dim] == 1 for dim in access.indexed_dims)
+    if not are_points or known.array(access.indices) is None:
+        return False
+    table = known_rows(access, known).reshape(shape(access.indices))
+    vectors = table if access.vector_dim is None else np.moveaxis(table, access.vector_dim, -1)
+    vectors = vectors.reshape(-1, len(extents))
+    inside = vectors[((vectors >= 0) & (vectors < extents)).all(1)]
+    return bool(np.diff(np.sort(np.ravel_multi_index(tuple(inside.T), extents))).all())
+
+
 def require_no_formula(lookup: Lookup, rw: Rewriter) -> None:
     """Decline indices that are computed and suit a halo, which then needs no tables."""
     if not is_listed(lookup):
@@ -199,13 +256,12 @@ def is_listed(lookup: Lookup) -> bool:
     return False
 
 
-def _cut(access: IndexedAccess, grid: Sharding) -> int:
-    """The one sharded dimension that is indexed. The windows take the others whole."""
+def _cut(access: IndexedAccess, grid: Sharding) -> range:
+    """The sharded dimensions that are indexed. The windows take the others whole."""
     sharded, whole = [dim for dim, axes in enumerate(grid.dims) if axes], shape(access.operand)
-    cut = [dim for dim in sharded if dim in access.indexed_dims or dim not in access.window_dims]
-    require(len(cut) == 1 and cut[0] in access.indexed_dims, _NO_ROWS)
-    is_kept = (
-        d in access.window_dims and access.sizes[d] == whole[d] for d in sharded if d != cut[0]
-    )
-    require(cut[0] not in access.window_dims and all(is_kept), _NO_ROWS)
-    return cut[0]
+    cut = [dim for dim in sharded if dim in access.indexed_dims and dim not in access.window_dims]
+    require(bool(cut) and cut[-1] - cut[0] < len(cut), _NO_ROWS)
+    for dim in (dim for dim in sharded if dim not in cut):
+        is_whole = dim in access.window_dims and access.sizes[dim] == whole[dim]
+        require(is_whole and dim not in access.indexed_dims, _NO_ROWS)
+    return range(cut[0], cut[-1] + 1)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import sparse
+from jax.scipy.ndimage import map_coordinates
 from jax.sharding import PartitionSpec as P
 
 from support.programs import check, mesh_of, sample
@@ -177,6 +178,49 @@ def test_a_linearised_step_keeps_its_entries_through_an_inner_loop():
 def test_other_axes_and_components(fun, shape, spec):
     outcome = check(fun, GRID, (sample(shape, "int32"), spec))
     assert outcome.ours.bytes < outcome.stock.bytes / 8
+
+
+WET = RANDOM.random((64, 64)) < 0.7
+ROWS, COLUMNS = np.nonzero(WET)
+
+
+@pytest.mark.parametrize("spec", [P("x", "y"), P(("y", "x")), P(None, "y")])
+@pytest.mark.parametrize(
+    ("fun", "messages"),
+    [
+        (lambda u: u.at[WET].set(3 * u[WET]), 0),
+        (lambda u: u.at[WET, 0].set(u[WET, 2]), 0),
+        (lambda u: u.at[WET].max(u[WET][:, ::-1]), 0),
+        (lambda u: u.at[ROWS, COLUMNS].set(u[ROWS, (COLUMNS + 1) % 64] - u[ROWS - 1, COLUMNS]), 1),
+    ],
+)
+def test_cells_under_a_fixed_mask_stay_on_their_devices(fun, messages, spec):
+    outcome = check(fun, GRID, (sample((64, 64, 3), "int32"), spec))
+    assert outcome.ours.messages == messages
+    assert outcome.ours.bytes <= outcome.stock.bytes / 16
+
+
+def test_a_vector_of_free_values_is_set_through_ghosts():
+    free = np.flatnonzero(WET)[:2800]
+    values = sample(len(free))
+    values[::3], values[1::7] = -0.0, np.nan
+    outcome = check(lambda u, v: u.at[free].set(v), LINE, (sample(4096), P("d")), (values, P("d")))
+    assert outcome.ours.bytes < outcome.stock.bytes / 4
+
+
+def test_an_element_that_is_set_twice_keeps_its_last_value():
+    check(lambda u: u.at[LEFT].set(u[RIGHT]), LINE, nodal("int32"))
+
+
+@pytest.mark.parametrize("spec", [P("x", "y"), P("y")])
+def test_a_warp_gathers_the_image_once(spec):
+    i, j = np.indices((64, 64), np.float32)
+
+    def turned(u):
+        return map_coordinates(u, [0.8 * i + 0.6 * j - 9, 0.8 * j - 0.6 * i + 25], 1)
+
+    outcome = check(turned, GRID, (sample((64, 64)), spec), tolerance=1e-5)
+    assert outcome.ours.bytes <= outcome.stock.bytes / 3
 
 
 def test_a_state_on_the_cells_stays_in_its_order():

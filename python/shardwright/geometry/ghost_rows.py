@@ -29,9 +29,9 @@ class Ghosts:
     """In order, `receiver * period + row` for each ghost."""
 
     @classmethod
-    def of(cls, rows: Table, extent: int) -> "Ghosts":
-        """`rows` holds, for each device, those that it indexes in an array of `extent`."""
-        none = cls(len(rows), ceil_div(extent, len(rows)), np.zeros(0, np.int64))
+    def of(cls, rows: Table, block: int) -> "Ghosts":
+        """`rows` holds, for each device, those that it indexes."""
+        none = cls(len(rows), block, np.zeros(0, np.int64))
         return none._with(none._foreign(rows)[2])
 
     def __or__(self, other: "Ghosts") -> "Ghosts":

@@ -1,6 +1,6 @@
 """Gathers and scatters by long tables, as on unstructured meshes and with sparse matrices."""
 
-from fuzz.writer import along, family, with_extent
+from fuzz.writer import along, family, partition_spec, with_extent
 
 
 def _nodes(w, x):
@@ -93,3 +93,26 @@ def cell_assembly(w, x):
         f"jnp.zeros_like({y}).at{along(dim, f'{corners}.ravel()')}.{way}({flat})",
         total,
     )
+
+
+@family(4, "placing")
+def masked_cells(w, x):
+    """Cells of a grid that a fixed mask or list picks out, which are read and written back."""
+    ahead, behind = w.pick((), (), (3,)), w.pick((), (), (2,))
+    grid, dim = (w.between(6, 24), w.pick(16, w.between(6, 24))), len(ahead)
+    shape, random = (*ahead, *grid, *behind), f"np.random.RandomState({w.between(0, 999)})"
+    y, i, j = (f"{name}{next(w.numbers)}" for name in "nij")
+    spec = w.pick(w.spec(rank=len(shape)), [*[None] * dim, *w.spec(rank=2)])
+    cells = f"np.argwhere({random}.rand(*{grid}) < {w.pick(0.3, 0.7, 1)})"
+    w.lines += [
+        f"{y} = constrain(jnp.resize({x}, {shape}), {partition_spec(spec)})",
+        f"{i}, {j} = {w.pick(cells, f'{random}.permutation({cells})')}.T",
+    ]
+    read, here = _reader(w), f"{i}, {j}{w.pick('', ', 1') * len(behind)}"
+    beside = here.replace(j, f"{j} + {w.pick(1, -1, 3)}")
+    values = w.combine(read("c", dim, here), read("c", dim, beside))
+    values = w.pick(values, values, f"jnp.flip({values}, {dim})")
+    base, target = w.pick("c", "jnp.ones_like(c)"), along(dim, w.pick(here, here, beside))
+    ways = _ways(w) * ("arithmetic" in w.traits)
+    step = f"(lambda c: {base}.at{target}.{w.pick(*ways, *['set'] * 3)}({values}))"
+    return w.pick(f"{step}({y})", f"lax.fori_loop(0, 2, lambda _, c: {step}(c), {y})")
