@@ -98,8 +98,9 @@ def _best_order(lookups: Sequence[Lookup], count: int) -> Order:
     if _FEW * before > block or writes_ghosts:
         best = by_owner(key.rows().reshape(count, -1), block, devices)
         after = _ghost_count(lookups, best)
-        if writes_ghosts and after <= _LEAST_GAIN * before and not _ghost_count([key], best):
-            return best  # the scatter needs no message
+        # Sparing the scatter its message is worth more ghosts, but fewer than would undo this.
+        if writes_ghosts and 2 * after <= 3 * before and not _ghost_count([key], best):
+            return best
     if after > _LEAST_GAIN * block:
         # The rows are in no useful order. Entries that share rows then at least fetch each once.
         rows = [each.rows().reshape(count, -1) for each in lookups if each.block == block]
