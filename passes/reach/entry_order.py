@@ -26,7 +26,7 @@ from shardwright.passes.reach.lookups import (
     Lookup,
     is_listed,
     lookup_of,
-    require_no_formula,
+    require_no_halo,
 )
 from shardwright.passes.reach.siblings import later_gathers
 from shardwright.rewrite.known_integers import integers
@@ -64,7 +64,7 @@ def _plan(first: Lookup, rw: Rewriter, seen: set[Op]) -> tuple[Entries, Order]:
     entries = closed_entries(first, rw)
     seen.update(entries.lookups)
     order = _best_order([each for each in entries.lookups.values() if each.is_known], entries.count)
-    require_no_formula(first, rw)
+    require_no_halo(first, _ghost_count([first], order), rw)
     return entries, order
 
 

@@ -18,7 +18,7 @@ from shardwright.ir.mlir import Op, Value
 from shardwright.ir.types import Shape, element_bytes, element_type, rank, shape, with_extent
 from shardwright.passes.reach.lookups import (
     Lookup,
-    require_no_formula,
+    require_no_halo,
 )
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.by_tables import own_line, sent_back, transfers_of, with_received
@@ -34,7 +34,7 @@ class Exchange:
         self.lookups = {first.op: first}
         self.ghosts = first.ghosts()
         self.plan = self._best_plan(self.ghosts)
-        require_no_formula(first, rw)
+        require_no_halo(first, self.ghosts.most, rw)
 
     def join(self, op: Op, view: Callable[[Op, Rewriter], Lookup]) -> bool:
         with contextlib.suppress(Decline):

@@ -65,7 +65,7 @@ def scatter_split_entries(op: Op, rw: Rewriter) -> None:
         return other in found
 
     terms = sum_around(op, rw, found, join)
-    require(len(found) > 1 or terms.keeps_signs, "XLA reduces it as well")
+    require(len(found) > 1 or len(first.dims) > 1 or terms.keeps_signs, "XLA reduces it as well")
     lookups, device = [found[each] for each in in_order(found)], Device(rw, first.grid.mesh)
     wide = first.grid.without(first.axes)
 
@@ -84,8 +84,12 @@ def scatter_split_entries(op: Op, rw: Rewriter) -> None:
             """XLA's sums start from 0.0. Between two negations, one of no terms is -0.0."""
             return rw.elementwise("negate", x) if terms.keeps_signs else x
 
-        total = rw.pad_dim(total, first.dim, 0, missing(first.extent, first.axes))
-        return [signed(device.reduce_scatter(monoid, signed(total), first.axes, first.dim))]
+        total = signed(total)
+        for dim in first.dims:
+            axes = first.grid.dims[dim]
+            total = rw.pad_dim(total, dim, 0, missing(shape(total)[dim], axes))
+            total = device.reduce_scatter(monoid, total, axes, dim)
+        return [signed(total)]
 
     rw.move_before(terms.root)
     inputs = [
@@ -100,6 +104,6 @@ def scatter_split_entries(op: Op, rw: Rewriter) -> None:
 
 def _long_and_split(op: Op, rw: Rewriter) -> Lookup:
     lookup = split_scatter(op, rw)
-    require(not lookup.is_new and len(lookup.dims) == 1, "it cuts no single sharded dimension")
+    require(not lookup.is_new, "its result is not sharded")
     require(lookup.count >= lookup.extent, "its entries are few beside the rows")
     return lookup

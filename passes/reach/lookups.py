@@ -236,10 +236,17 @@ def sets_once(op: Op, rw: Rewriter) -> bool:
     return bool(np.diff(np.sort(np.ravel_multi_index(tuple(inside.T), extents))).all())
 
 
-def require_no_formula(lookup: Lookup, rw: Rewriter) -> None:
-    """Decline indices that are computed and suit a halo, which then needs no tables."""
+def require_no_halo(lookup: Lookup, ghosts: int, rw: Rewriter) -> None:
+    """Decline where a halo does better than so many ghosts.
+
+    With computed indices, it needs no tables. With a grid of indices, it may follow other
+    dimensions than the ghosts do, and so be smaller.
+    """
+    access, devices = lookup.access, shard_count(lookup.axes)
     if not is_listed(lookup):
         require_far(lookup.op, rw)
+    elif sum(shape(access.indices)[dim] >= devices for dim in access.batch_dims) > 1:
+        require_far(lookup.op, rw, below=ghosts * math.prod(shape(access.operand)) // lookup.extent)
 
 
 def is_listed(lookup: Lookup) -> bool:

@@ -223,6 +223,23 @@ def test_a_warp_gathers_the_image_once(spec):
     assert outcome.ours.bytes <= outcome.stock.bytes / 3
 
 
+def test_a_grid_of_indices_keeps_its_smaller_halo():
+    doubled, starts = np.arange(128) // 2, np.arange(56)[:, None] * 16
+    image = sample((64, 64)), P("x", "y")
+    assert check(lambda u: u[np.ix_(doubled, doubled)], GRID, image).traffic == (0, 0)
+    frames = check(lambda u: jnp.sort(u[starts + np.arange(64)]).max(0), LINE, nodal("int32"))
+    assert frames.ours.bytes < 4 * NODES / 2
+
+
+def test_particles_that_every_device_has_are_shared_out():
+    def fun(field, cells):
+        return field.at[cells[:, 0], cells[:, 1]].add(field[cells[:, 1], cells[:, 0]])
+
+    cells = sample((20_001, 2), "int32") - 20
+    outcome = check(fun, GRID, (sample((64, 64), "int32"), P("x", "y")), (cells, P()))
+    assert outcome.ours.bytes < outcome.stock.bytes / 4
+
+
 def test_a_state_on_the_cells_stays_in_its_order():
     cells = CELLS[np.argsort(CELLS.max(1))][:960]
 

@@ -103,19 +103,24 @@ def reaches(op: Op, rw: Rewriter, known: IndexBounds | None = None) -> dict[int,
             found[dim] = require(min(options, key=lambda r: r.tiling.halo, default=None), reason)
             carriers.remove(found[dim].carrier)
     require(bool(found), "no sharded dimension is indexed within a bounded distance")
-    block = math.prod(whole) // math.prod(each.tiling.groups for each in found.values())
-    sent = sum(block * each.tiling.halo // each.tiling.step for each in found.values())
-    require(sent <= math.prod(access.data_shape), "it has fewer points than a halo has")
+    is_worthwhile = _halo_size(whole, found) <= math.prod(access.data_shape)
+    require(is_worthwhile, "it has fewer points than a halo has")
     return found
 
 
-def require_far(op: Op, rw: Rewriter) -> None:
-    """For a costly rewrite: decline a gather or scatter that a halo would serve."""
+def require_far(op: Op, rw: Rewriter, below: float = math.inf) -> None:
+    """Decline a gather or scatter that a halo would serve, with fewer elements than `below`."""
     try:
-        reaches(op, rw)
+        found = reaches(op, rw)
     except Decline:
         return
-    raise Decline("its indices stay near their position, so a halo serves it")
+    is_larger = _halo_size(shape(op.operands[0]), found) >= below
+    require(is_larger, "its indices stay near their position, so a halo serves it")
+
+
+def _halo_size(whole: Shape, found: dict[int, Reach]) -> int:
+    block = math.prod(whole) // math.prod(each.tiling.groups for each in found.values())
+    return sum(block * each.tiling.halo // each.tiling.step for each in found.values())
 
 
 def _reach(

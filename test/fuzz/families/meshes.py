@@ -101,12 +101,13 @@ def masked_cells(w, x):
     ahead, behind = w.pick((), (), (3,)), w.pick((), (), (2,))
     grid, dim = (w.between(6, 24), w.pick(16, w.between(6, 24))), len(ahead)
     shape, random = (*ahead, *grid, *behind), f"np.random.RandomState({w.between(0, 999)})"
-    y, i, j = (f"{name}{next(w.numbers)}" for name in "nij")
+    y, table = (f"{name}{next(w.numbers)}" for name in "nt")
+    i, j = f"{table}[:, 0]", f"{table}[:, 1]"
     spec = w.pick(w.spec(rank=len(shape)), [*[None] * dim, *w.spec(rank=2)])
     cells = f"np.argwhere({random}.rand(*{grid}) < {w.pick(0.3, 0.7, 1)})"
     w.lines += [
         f"{y} = constrain(jnp.resize({x}, {shape}), {partition_spec(spec)})",
-        f"{i}, {j} = {w.pick(cells, f'{random}.permutation({cells})')}.T",
+        f"{table} = {w.pick(cells, f'{random}.permutation({cells})')}",
     ]
     read, here = _reader(w), f"{i}, {j}{w.pick('', ', 1') * len(behind)}"
     beside = here.replace(j, f"{j} + {w.pick(1, -1, 3)}")
