@@ -8,7 +8,7 @@ from shardwright.ir.indexed_access import GATHER, SCATTER, build_access, forget_
 from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.sharding import missing
-from shardwright.ir.types import shape
+from shardwright.ir.types import element_type, shape
 from shardwright.passes.reach.entries import closed_entries
 from shardwright.passes.reach.lookups import Lookup, lookup_of, split_scatter
 from shardwright.passes.reach.siblings import in_order, splittable_monoid, sum_around
@@ -69,22 +69,20 @@ def scatter_split_entries(op: Op, rw: Rewriter) -> None:
     lookups, device = [found[each] for each in in_order(found)], Device(rw, first.grid.mesh)
     wide = first.grid.without(first.axes)
 
+    def signed(x: Value) -> Value:
+        """XLA's sums start from 0.0. Between two negations, one of no terms is -0.0."""
+        return rw.elementwise("negate", x) if terms.keeps_signs else x
+
     def write(blocks: list[Value]) -> list[Value]:
-        identity = terms.identity(rw)
+        identity = monoid.constant(rw, element_type(op.result))
         total = rw.broadcast(identity, wide.local_shape(shape(op.result)))
         for each, indices, data in zip(lookups, blocks[::2], blocks[1::2], strict=True):
             sizes = wide.local_shape(each.access.sizes)
             local = replace(each.access, operand=total, indices=indices, sizes=sizes)
-            shard = Shard(data, each.split_data, shape(each.data))
+            shard = Shard(signed(data), each.split_data, shape(each.data))
             real = device.fill_padding(shard, [each.data_dim], identity)
             forget_index_promises(copy := build_access(rw, each.op, local))
             copy.operands[2], total = real, copy.result
-
-        def signed(x: Value) -> Value:
-            """XLA's sums start from 0.0. Between two negations, one of no terms is -0.0."""
-            return rw.elementwise("negate", x) if terms.keeps_signs else x
-
-        total = signed(total)
         for dim in first.dims:
             axes = first.grid.dims[dim]
             total = rw.pad_dim(total, dim, 0, missing(shape(total)[dim], axes))
