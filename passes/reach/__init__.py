@@ -1,1 +1,1 @@
-"""Halos for nearby indices, and the messages that a time loop need not send in every trip."""
+"""Halos for nearby indices, ghost rows for fixed tables, and messages that can leave a loop."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -69,7 +69,7 @@ def _plan(first: Lookup, rw: Rewriter, seen: set[Op]) -> tuple[Entries, Order]:
 
 
 def _reorder(rw: Rewriter, entries: Entries, order: Order) -> None:
-    reordered = _Reordered(rw, order)
+    reordered = _Reordered(rw, order, entries.factors)
     made = {each: _new_input(rw, entries, each, reordered) for each in entries.inputs}
     nothings = _identities(rw, entries) if order.is_filler.any() else {}
     for each, value in made.items():
@@ -172,8 +172,9 @@ class _Reordered:
     device can do its part.
     """
 
-    def __init__(self, rw: Rewriter, order: Order) -> None:
-        self._rw, self.order = rw, order
+    def __init__(self, rw: Rewriter, order: Order, followers: Container[Op]) -> None:
+        """The `followers` are about to change, and so cannot be repeated."""
+        self._rw, self.order, self._followers = rw, order, followers
         self._made: dict[tuple[Value, int], Value] = {}
         self.originals: list[Op] = []
 
@@ -201,7 +202,7 @@ class _Reordered:
         table = None if is_bool(element_type(value)) else integers(rw).array(value)
         if table is not None:
             return rw.constant(table.take(items, dim), element_type(value))
-        factor = making_factor(value, dim) if depth < _DEEPEST else None
+        factor = None if depth > _DEEPEST or op in self._followers else making_factor(value, dim)
         if op is not None and factor is not None and factor.size % self.order.length == 0:
             pairs = zip(op.operands, factor.operands, strict=True)
             operands = [x if at is None else self.of(x, at, depth + 1) for x, at in pairs]

@@ -25,6 +25,9 @@ from shardwright.spmd.by_tables import own_line, sent_back, transfers_of, with_r
 from shardwright.spmd.delivery import MOST_ROUNDS
 from shardwright.spmd.device import Device
 
+_LARGEST_PACKING = 1 << 24
+"""Every device stores what all of them pack."""
+
 
 class Exchange:
     """The ghosts of some gathers from one array, or of some scatters into one."""
@@ -49,13 +52,13 @@ class Exchange:
         first, price = self._first, self._rw.run.machine.price
         row = with_extent(first.block_shape, first.dim, 1)
         size = math.prod(row) * element_bytes(element_type(first.data))
-        most = (ghosts.period - ghosts.block) // 2
+        most = min((ghosts.period - ghosts.block) // 2, _LARGEST_PACKING // ghosts.devices)
         best = min(
             ghosts.plans(MOST_ROUNDS, most) if ghosts.most <= most else (),
             key=lambda plan: sum(map(price, transfers_of(first.axes, plan.messages, size))),
             default=None,
         )
-        return require(best, "a device needs over half of the rows that the others hold")
+        return require(best, "a device needs too many of the rows that the others hold")
 
     @property
     def held_shape(self) -> Shape:

@@ -240,6 +240,16 @@ def test_particles_that_every_device_has_are_shared_out():
     assert outcome.ours.bytes < outcome.stock.bytes / 4
 
 
+def test_a_sum_over_the_entries_may_give_something_for_each_entry():
+    cells = CELLS[:601, 0]
+
+    def fun(u, pairs):
+        values = u[cells]
+        return u.at[cells].add(values * (values[:, None] * pairs).sum(0))
+
+    check(fun, LINE, nodal("int32"), (sample((601, 601), "int32"), P()))
+
+
 def test_a_state_on_the_cells_stays_in_its_order():
     cells = CELLS[np.argsort(CELLS.max(1))][:960]
 
