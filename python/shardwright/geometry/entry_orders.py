@@ -71,4 +71,4 @@ def breadth_first(rows: Table, extent: int) -> Table:
     _, seeds = np.unique(parts, return_index=True)
     joined = graph(np.append(starts, seeds), np.append(ends, np.full_like(seeds, extent)))
     ranks = np.argsort(csgraph.breadth_first_order(joined, extent, False, False))
-    return np.lexsort((ranks[leaders], parts[leaders]))
+    return np.asarray(np.lexsort((ranks[leaders], parts[leaders])), np.int64)
