@@ -92,7 +92,8 @@ def test_a_table_of_neighbours_reads_every_bit(dtype):
     around = np.stack([np.roll(NUMBERS, 1, axis).ravel() for axis in (0, 1)], 1)
     around = around[np.argsort(NUMBERS.ravel())]
     u, spec = nodal(dtype)
-    u[: BLOCK * 3] = np.resize([np.nan, -np.inf, -0.0], BLOCK * 3)
+    nans = [np.nan] * (u.itemsize > 1)  # XLA:CPU may change the bits of an 8-bit NaN, as in stock
+    u[: BLOCK * 3] = np.resize([*nans, -np.inf, -0.0], BLOCK * 3)
     outcome = check(lambda u: u[around], LINE, (u, spec), out=P("d"))
     assert outcome.traffic == (1, EXCHANGE // 4 * u.itemsize)
 
