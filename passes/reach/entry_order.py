@@ -96,14 +96,14 @@ def _best_order(lookups: Sequence[Lookup], count: int) -> Order:
     before = after = _ghost_count(lookups, given)
     writes_ghosts = not key.access.clamps and _ghost_count([key], given) > 0
     if _FEW * before > block or writes_ghosts:
-        best = by_owner(key.rows().reshape(count, -1), block, devices)
+        best = by_owner(key.rows.reshape(count, -1), block, devices)
         after = _ghost_count(lookups, best)
         # Sparing the scatter its message is worth more ghosts, but fewer than would undo this.
         if writes_ghosts and 2 * after <= 3 * before and not _ghost_count([key], best):
             return best
     if after > _LEAST_GAIN * block:
         # The rows are in no useful order. Entries that share rows then at least fetch each once.
-        rows = [each.rows().reshape(count, -1) for each in lookups if each.block == block]
+        rows = [each.rows.reshape(count, -1) for each in lookups if each.block == block]
         best = in_blocks(breadth_first(np.concatenate(rows, axis=1), devices * block), devices)
         after = _ghost_count(lookups, best)
     if _LEAST_GAIN * after < before and 2 * after <= key.extent:

@@ -13,13 +13,13 @@ import numpy as np
 from shardwright.analysis.carries import carry_of
 from shardwright.analysis.integer_contents import compact
 from shardwright.analysis.integers import Integers
-from shardwright.errors import require
+from shardwright.errors import Decline, require
 from shardwright.geometry.ghost_rows import NO_ROW, Ghosts, dealt
 from shardwright.geometry.row_tables import Table
 from shardwright.ir.entry import stated_contents
-from shardwright.ir.indexed_access import SCATTER, IndexedAccess, indexed_access
+from shardwright.ir.indexed_access import SCATTER, IndexedAccess, indexed_access, overwrites
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import body, captured_values, literal, producer, terminator
+from shardwright.ir.ops import body, captured_values, literal, producer
 from shardwright.ir.sharding import Axes, Sharding, overlap, shard_count
 from shardwright.ir.types import Shape, element_type, rank, shape
 from shardwright.ops.choices import is_generated
@@ -110,9 +110,10 @@ class Lookup:
     def _starts(self) -> Table | None:
         """The index vectors, with the entries first and the components last."""
         access = self.access
-        if self.integers.contents(access.indices).array is None:
+        try:
+            table = known_rows(access, self.integers).reshape(shape(access.indices))
+        except Decline:
             return None
-        table = known_rows(access, self.integers).reshape(shape(access.indices))
         if access.vector_dim is None:
             return np.moveaxis(table, self.carrier, 0)[..., None]
         return np.moveaxis(table, (self.carrier, access.vector_dim), (0, -1))
@@ -121,6 +122,7 @@ class Lookup:
     def is_known(self) -> bool:
         return self._starts is not None
 
+    @functools.cached_property
     def rows(self) -> Table:
         """The rows that each entry names. A scatter drops those out of bounds."""
         starts, whole = require(self._starts, UNKNOWN), shape(self.access.operand)
@@ -136,7 +138,7 @@ class Lookup:
         return np.where(is_inside, owner * self.block + place, NO_ROW)
 
     def dealt_rows(self, order: Table | slice = slice(None)) -> Table:
-        return dealt(self.rows()[order], shard_count(self.axes))
+        return dealt(self.rows[order], shard_count(self.axes))
 
     def ghosts(self, order: Table | slice = slice(None)) -> Ghosts:
         return Ghosts.of(self.dealt_rows(order), self.block)
@@ -223,7 +225,7 @@ def sets_once(op: Op, rw: Rewriter) -> bool:
         return False
     access, known = indexed_access(op), integers(rw)
     is_plain = element_type(block.arguments[1]) == element_type(op.result)
-    if not is_plain or terminator(block).operands[0] != block.arguments[1] or access.batching_dims:
+    if not is_plain or not overwrites(op) or access.batching_dims:
         return False
     extents = [shape(access.operand)[dim] for dim in access.indexed_dims]
     are_points = extents and all(access.sizes[dim] == 1 for dim in access.indexed_dims)

@@ -19,7 +19,7 @@ from shardwright.analysis.carries import unconstrained
 from shardwright.analysis.integer_contents import Contents
 from shardwright.analysis.integers import Integers
 from shardwright.errors import require
-from shardwright.ir.indexed_access import GATHER, SCATTER, IndexedAccess, indexed_access
+from shardwright.ir.indexed_access import GATHER, SCATTER, IndexedAccess, indexed_access, overwrites
 from shardwright.ir.mlir import Op, Value, chlo
 from shardwright.ir.ops import (
     CONSTRAINTS,
@@ -171,7 +171,7 @@ class SortedRows:
     def _scatters_back(self, op: Op, data_dim: int, is_unique: bool) -> bool:
         x, indices, updates = op.operands
         if not self._is_tracked(updates) and rank(x) == 1 and self._is_arange(updates):
-            sets = list(terminator(body(op)).operands) == [body(op).arguments[1]]
+            sets = overwrites(op)
             if sets and self._counts_rows(indices) and shape(x) == (self.count,):
                 self._add_places(op.result)
                 return True

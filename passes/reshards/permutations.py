@@ -4,9 +4,9 @@ import numpy as np
 
 from shardwright.errors import require
 from shardwright.geometry.row_tables import runs_of
-from shardwright.ir.indexed_access import indexed_access, take_along
+from shardwright.ir.indexed_access import indexed_access, overwrites, take_along
 from shardwright.ir.mlir import Op
-from shardwright.ir.ops import body, combiner, terminator
+from shardwright.ir.ops import body, combiner
 from shardwright.ir.types import element_type, shape
 from shardwright.ops.fixed_gather import known_rows, row_dim
 from shardwright.rewrite.known_integers import integers
@@ -28,7 +28,7 @@ def scatter_to_inverse_gather(op: Op, rw: Rewriter) -> None:
     dim = row_dim(access)
     require(x.type == updates.type == op.result.type, "its updates are not of the array's type")
     adds = combiner(block) == "stablehlo.add"
-    sets = len(block.operations) == 1 and terminator(block).operands[0] == block.arguments[1]
+    sets = len(block.operations) == 1 and overwrites(op)
     require(adds or sets, "it neither sets nor adds")
     require(element_type(block.arguments[0]) == element_type(x), "it adds in another type")
     rows = known_rows(access, integers(rw))

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from shardwright.analysis.carries import Carry
 from shardwright.errors import Decline, require
 from shardwright.ir.builder import Builder
+from shardwright.ir.indexed_access import overwrites
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import body, has_attr, inputs_of, ints_attr, terminator
+from shardwright.ir.ops import body, has_attr, inputs_of, ints_attr
 from shardwright.ir.types import Shape, element_type, is_integer, shape
 from shardwright.spmd.monoid import SUM, monoid_of
 
@@ -102,7 +103,7 @@ def _terms(op: Op, varying: Sequence[int]) -> Sequence[int]:
     if name == "reduce":
         return (0, 1) if monoid_of(body(op)) == SUM else ()
     if name == "scatter":
-        sets = list(terminator(body(op)).operands) == [body(op).arguments[1]]
+        sets = overwrites(op)
         return (0, 2) if sets or monoid_of(body(op)) == SUM else ()
     return _TERMS.get(name, ())
 

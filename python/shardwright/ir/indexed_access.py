@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardwright.ir.builder import Builder, i64_array
 from shardwright.ir.mlir import Op, Type, Value, ir, stablehlo
-from shardwright.ir.ops import ints_attr
+from shardwright.ir.ops import body, ints_attr, terminator
 from shardwright.ir.types import Shape, element_type, rank, shape, tensor, with_extent
 
 GATHER, SCATTER = INDEXING = ("stablehlo.gather", "stablehlo.scatter")
@@ -86,6 +86,12 @@ def dropped_index(builder: Builder, element: Type) -> Value:
     An operand may be as long as an unsigned type counts, so pad the updates with the identity too.
     """
     return builder.constant((1 << element.width) - 1 if element.is_unsigned else -1, element)
+
+
+def overwrites(scatter: Op) -> bool:
+    """Whether it has one result, whose elements the updates replace."""
+    block = body(scatter)
+    return list(terminator(block).operands) == [block.arguments[1]]
 
 
 def forget_index_promises(op: Op) -> None:
