@@ -109,6 +109,7 @@ def test_a_constant_loses_a_sign_if_it_has_a_negative_zero(values, losing):
         ("atan2(%b, %x)", {-1}),
         ("power(%b, %x)", {-1}),
         ("rsqrt(%b)", {-1}),
+        ('custom-call(%x, %b), custom_call_target="kernel"', {-1}),
     ],
 )
 def test_signs_are_lost_to_an_operand_whose_sign_decides_a_value(read, losing):

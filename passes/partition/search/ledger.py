@@ -153,11 +153,11 @@ class Ledger:
     def choice(self, site: Site, offer: Offer) -> Choice:
         """`offer`, with the reshards that it takes on the present shardings."""
         needs, incoming, outgoing = offer.needs, [], []
-        if offer.lowering is None:
+        if site.op is None:
             end = site.output
             want = self.output_sharding(end) if end else self.sharding(site.values[1])
             needs = ((self.sites.outer(site.values[0]), want),)
-        else:
+        elif offer.lowering is not None:
             made = offer.lowering.results
             for result, have in zip(site.values[-len(made) :], made, strict=True):
                 want = self.shardings[result]

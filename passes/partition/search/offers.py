@@ -27,7 +27,7 @@ _THIN, _SHARERS = 4, 8
 
 class Offer(NamedTuple):
     lowering: Lowering | None
-    """None for a handover."""
+    """None for a handover, and where no lowering fits."""
     price: int
     """Without reshards."""
     needs: tuple[tuple[Value, Sharding], ...] = ()

@@ -18,7 +18,7 @@ from shardwright.rewrite.run import Run
 from shardwright.xla.hlo import Program, parse_hlo
 from shardwright.xla.miscompilations import NO_KERNEL, has_twin_names
 from shardwright.xla.profile import Profile
-from shardwright.xla.stand_ins import is_custom_partitioning
+from shardwright.xla.stand_ins import has_custom_partitioning
 from shardwright.xla.verdict import Decision, Verdict, decide, is_long
 
 
@@ -44,11 +44,7 @@ def _may_use_threads(module: Module) -> bool:
 
     A user's partitioner is Python, which may read the settings of its thread.
     """
-    return private.job_size() == 1 and not _has_custom_partitioning(module)
-
-
-def _has_custom_partitioning(module: Module) -> bool:
-    return any(map(is_custom_partitioning, walk(module.operation)))
+    return private.job_size() == 1 and not has_custom_partitioning(module)
 
 
 def _compiled_program(compile_: Callable[[Module], Any], module: Module) -> Program | None:
@@ -92,7 +88,7 @@ def better_executable(
 def _is_misjudged(run: Run, decision: Decision, hlo: Callable[[], str]) -> bool:
     """Whether a `custom_partitioning` call moves so much more than its stand-in that it matters."""
     whole = decision.weighing
-    if whole is None or not _has_custom_partitioning(run.module):
+    if whole is None or not has_custom_partitioning(run.module):
         return False
     estimated = max(whole.ours.reported.bytes, whole.stock.reported.bytes)
     real = hlo()

@@ -35,7 +35,7 @@ from shardwright.xla.miscompilations import (
     saturates_int8,
 )
 from shardwright.xla.profile import Profile
-from shardwright.xla.stand_ins import replace_partitioned_calls
+from shardwright.xla.stand_ins import has_custom_partitioning, replace_partitioned_calls
 from shardwright.xla.verdict import Decision, Verdict, is_long, weigh
 
 EarlyCompile = Callable[[], Program | None]
@@ -167,7 +167,9 @@ class Audit:
         if self._target is not None and not self._asks_target and _is_contested(decision):
             self._asks_target = True
             decision = self._weigh(run, ours, for_use)
-        is_worth_mending = lost and decision.weighing and not decision.verdict.restores
+        # Around a real kernel, XLA may choose a sum that its stand-in does not show.
+        may_lose = lost or has_custom_partitioning(run.module)
+        is_worth_mending = may_lose and decision.weighing and not decision.verdict.restores
         return replace(decision, remedy=MOVE_BITS) if is_worth_mending else decision
 
     def _why_original_fails(self) -> str | None:

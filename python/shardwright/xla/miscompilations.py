@@ -98,9 +98,12 @@ def results_losing_signs(program: Program) -> set[int]:
 
 
 def _signed_operands(instruction: Instruction) -> Sequence[Instruction]:
-    """`top_k` ranks 0.0 above -0.0. XLA may have made a sort of it, and then names the order."""
+    """A foreign kernel may read any sign, and `top_k` ranks 0.0 above -0.0.
+
+    XLA may have made a sort of a `top_k`, and then names the order.
+    """
     opcode, operands = instruction.opcode, instruction.operands
-    if opcode in ("atan2", "divide", "power", "rsqrt"):
+    if opcode in ("atan2", "custom-call", "divide", "power", "rsqrt"):
         return operands[opcode == "divide" :]
     orders = (callee.name for _, callee in instruction.callees)
     ranks = opcode == "topk" or any(name.startswith("compare-greater-than") for name in orders)

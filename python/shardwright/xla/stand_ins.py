@@ -10,7 +10,7 @@ from shardwright.ir.builder import Builder, i64_array
 from shardwright.ir.mlir import Module, Op, Value, ir, sdy
 from shardwright.ir.ops import text_attr, walk
 from shardwright.ir.sharding import Mesh, read_meshes
-from shardwright.ir.types import element_type, is_static_tensor, shape, tensor
+from shardwright.ir.types import element_type, is_integer, is_static_tensor, shape, tensor
 from shardwright.xla.dry_compile_worker import BATCH_PARTITIONED
 
 _RULE, _FRONTEND = "sdy.sharding_rule", "mhlo.frontend_attributes"
@@ -29,6 +29,10 @@ def replace_partitioned_calls(module: Module) -> None:
                 _replace_by_its_rule(op, mesh)
 
 
+def has_custom_partitioning(module: Module) -> bool:
+    return any(map(is_custom_partitioning, walk(module.operation)))
+
+
 def is_custom_partitioning(op: Op) -> bool:
     is_call = op.name == "stablehlo.custom_call"
     return is_call and text_attr(op, "call_target_name") == "CustomSPMDPartitioning"
@@ -42,7 +46,8 @@ def _has_partitioner_and_rule(op: Op) -> bool:
 def _replace_by_its_rule(op: Op, mesh: Mesh) -> None:
     """Make each result from sums and broadcasts that tie the same dimensions together.
 
-    For the rule `i k, k j -> i j` that is `a.sum(1)[:, None] + b.sum(0)[None, :]`.
+    For the rule `i k, k j -> i j` that is `0 / a.sum(1)[:, None] / b.sum(0)[None, :]`. Floats are
+    divided since the real kernel, like a division, may tell -0.0 from 0.0.
     """
     rule = sdy.OpShardingRuleAttr(op.attributes[_RULE])
     builder = Builder()
@@ -74,7 +79,7 @@ def _replace_by_its_rule(op: Op, mesh: Mesh) -> None:
             term = builder.hlo(
                 "broadcast_in_dim", [x], made, broadcast_dimensions=i64_array(dims_kept)
             )
-            total = builder.hlo("add", [total, term], made)
+            total = builder.elementwise("add" if is_integer(element) else "divide", total, term)
         total = builder.reshape(total, shape(result))
         result.replace_all_uses_with(builder.barrier(total))
     op.erase()
