@@ -16,7 +16,6 @@ from collections.abc import Sequence
 
 from shardwright.errors import require
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.sharding import shard_count
 from shardwright.ir.types import rank, shape
 from shardwright.passes.summaries.sharded_sort import POSITION_BYTES, ShardedSort
 from shardwright.rewrite.registry import pattern
@@ -29,19 +28,14 @@ from shardwright.spmd.index_expr import IndexExpr, window_dim
 def sort_across_shards(op: Op, rw: Rewriter) -> None:
     """Sort a sharded dimension in four messages, with no other dimension to move its axes to.
 
-    The sort is stable. Medians, quantiles and shuffles of a vector are such sorts.
+    The sort is stable. A shuffle of a vector is such a sort.
 
     Before: `sort(x.ravel())`, which gathers `x`
 
     After: a sort of each block, two all-to-alls with a sort between, and a sort with a halo
     """
     sort = ShardedSort(op, rw)
-    others = zip(shape(op.operands[0]), sort.sharding.dims, strict=True)
-    has_room = any(
-        dim != sort.dim and extent >= sort.devices * shard_count(axes)
-        for dim, (extent, axes) in enumerate(others)
-    )
-    require(sort.is_merged or not has_room, "its axes can move to another dimension")
+    require(not sort.has_room, "its axes can move to another dimension")
     plan = ColumnSort(sort)
     sent = plan.sent * (sort.element_bytes + POSITION_BYTES)
     require(sent < sort.extent * sort.element_bytes, "a gather of so few blocks moves no more")

@@ -133,6 +133,15 @@ class ShardedSort:
         return len(self._merged) > 1
 
     @property
+    def has_room(self) -> bool:
+        """Whether its axes can move to another dimension, where each device sorts whole rows."""
+        others = zip(shape(self.op.operands[0]), self.sharding.dims, strict=True)
+        return not self.is_merged and any(
+            dim != self.dim and extent >= self.devices * shard_count(axes)
+            for dim, (extent, axes) in enumerate(others)
+        )
+
+    @property
     def needs_positions(self) -> bool:
         """False if the devices' blocks, one after another, are the row and nothing else."""
         is_plain = len(self._arrays) == len(self._operands) and not self._is_reversed
@@ -144,26 +153,33 @@ class ShardedSort:
         axes: Axes,
         padding: int | None,
         work: Callable[[Device, list[Value]], list[Value]],
+        *shared: Value,
     ) -> list[Value]:
         """Results of `extent` on `axes`, from `work` on rows that run along the last dimension.
 
         The last row holds the positions, and `padding` for those that are no element. If that is
-        None, there are no positions.
+        None, there are no positions. After those come the `shared` rows, which every device of a
+        row holds whole.
         """
         rw, given = self._rw, self._given
         device, count = Device(rw, given.mesh), len(self.sharding.dims)
         order = [*(dim for dim in range(count) if dim != self.dim), self.dim]
 
         def build(blocks: list[Value]) -> list[Value]:
+            blocks, others = blocks[: len(self._arrays)], blocks[len(self._arrays) :]
             dims = shape(blocks[0])
             flat = (*dims[: self.dim], self.block, *dims[self._merged.stop :])
             if padding is not None:
                 blocks = [*blocks, self._positions(device, blocks[0], padding)]
-            rows = work(device, [rw.transpose(rw.reshape(x, flat), order) for x in blocks])
+            rows = work(
+                device, [*(rw.transpose(rw.reshape(x, flat), order) for x in blocks), *others]
+            )
             back = [order.index(dim) for dim in range(count)]
             return [rw.transpose(x, back) for x in self._as_operands(rw, rows)]
 
         inputs = [(self._source(each), given) for each in self._arrays]
+        by_rows = self.sharding.with_dims((*(self.sharding.dims[dim] for dim in order[:-1]), ()))
+        inputs += [(x, by_rows) for x in shared]
         dims = with_extent(shape(self.op.operands[0]), self.dim, extent)
         wanted = self.sharding.with_axes({self.dim: axes})
         outputs = [(tensor(dims, element_type(x)), wanted) for x in self.op.results]

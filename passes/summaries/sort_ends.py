@@ -48,7 +48,7 @@ def _reads(op: Op) -> list[_Read]:
     return found
 
 
-@pattern("sort_ends_across_shards", "stablehlo.sort", group="sw-whole-axis", benefit=2)
+@pattern("sort_ends_across_shards", "stablehlo.sort", group="sw-whole-axis", benefit=3)
 def sort_ends_across_shards(op: Op, rw: Rewriter) -> None:
     """Sort each block, and gather only the ends that may be read. Ties keep their order.
 

@@ -1,4 +1,4 @@
-"""A vector that is read or written in the order that a sort gives."""
+"""Vectors that are read or written in the order that a sort gives."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import body, bool_attr, comparison, producer, terminator, use_sites
 from shardwright.ir.types import element_bytes, element_type, rank, shape, tensor
 from shardwright.passes.summaries.column_sort import ColumnSort
+from shardwright.passes.summaries.joint_reads import JointReads
 from shardwright.passes.summaries.sharded_sort import POSITION_BYTES, ShardedSort, is_index
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
@@ -17,9 +18,9 @@ from shardwright.spmd.monoid import monoid_of
 _SORT = "stablehlo.sort"
 
 
-@pattern("sort_along", _SORT, group="sw-whole-axis", benefit=3)
+@pattern("sort_along", _SORT, group="sw-whole-axis", benefit=4)
 def sort_along(op: Op, rw: Rewriter) -> None:
-    """Sort a sharded vector along with the keys whose order indexes it.
+    """Sort sharded vectors along with the keys whose order indexes them.
 
     The gradient of a sort is the way back, which is a sort by that order.
 
@@ -38,17 +39,36 @@ def sort_along(op: Op, rw: Rewriter) -> None:
     }
     require(bool(found), "its order indexes no vector")
     sort = ShardedSort(op, rw)
-    for user in found:
-        size = element_bytes(element_type(user.result))
-        keys = sort.element_bytes if user.name == GATHER else POSITION_BYTES
-        sent = ColumnSort(sort).sent * (keys + size + POSITION_BYTES)
-        require(sent < sort.extent * size, "a gather of so few blocks moves no more")
-    for user, order in found.items():
-        with rw.before(user):
-            made = _read(rw, op, user) if user.name == GATHER else _write(rw, order, user)
-        rw.replace_uses(user.result, made)
+    paying = (group for group in _groups(list(found)) if _pays(sort, group))
+    group = require(next(paying, None), "a gather of so few blocks moves no more")
+    if group[0].name == GATHER:
+        early = JointReads(group).made_earlier(rw, [user.operands[0] for user in group])
+        made = _read(rw, op, [early[user.operands[0]] for user in group])
+    else:
+        rw.move_before(group[0])
+        made = [_write(rw, found[group[0]], group[0])]
+    for user, value in zip(group, made, strict=True):
+        rw.replace_uses(user.result, value)
     rw.modified(op)
-    rw.erase_if_dead(list(found))
+    rw.erase_if_dead(group)
+
+
+def _groups(users: list[Op]) -> Iterator[list[Op]]:
+    """Those that can share a sort: the gathers of a block that need nothing from each other."""
+    while users:
+        group = users[:1]
+        if group[0].name == GATHER:
+            reads = [user for user in users if user.name == GATHER and user.block == group[0].block]
+            joint = JointReads(reads)
+            group = [read for read in reads if joint.can_precede([read.operands[0]])]
+        yield group
+        users = [user for user in users if user not in group]
+
+
+def _pays(sort: ShardedSort, group: list[Op]) -> bool:
+    size = sum(element_bytes(element_type(user.result)) for user in group)
+    keys = sort.element_bytes if group[0].name == GATHER else POSITION_BYTES
+    return ColumnSort(sort).sent * (keys + size + POSITION_BYTES) < sort.extent * size
 
 
 def _indexed_by(order: Value) -> Iterator[Op]:
@@ -82,12 +102,12 @@ def _is_simple(op: Op) -> bool:
     return op.operands[2].type == op.result.type and (overwrites or bool(monoid_of(body(op))))
 
 
-def _read(rw: Rewriter, sort: Op, gather: Op) -> Value:
-    made = _new_sort(rw, [*sort.operands, gather.operands[0]])
+def _read(rw: Rewriter, sort: Op, vectors: list[Value]) -> list[Value]:
+    made = _new_sort(rw, [*sort.operands, *vectors])
     with rw.inside(body(made)):
-        keys = list(body(made).arguments)[:-2]
+        keys = list(body(made).arguments)[: 2 * len(sort.operands)]
         rw.create("stablehlo.return", rw.inline(body(sort), keys), [])
-    return made.results[len(sort.operands)]
+    return list(made.results)[len(sort.operands) :]
 
 
 def _write(rw: Rewriter, order: Value, scatter: Op) -> Value:

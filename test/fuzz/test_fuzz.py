@@ -23,6 +23,7 @@ _EXCUSES = {
     "traffic": (),
     "zero": (),
     "abort": (AVOIDED,),
+    "avoided": (AVOIDED,),
     "fft": (AVOIDED, RESCUED),
     "stock": (RESCUED,),
 }

@@ -237,6 +237,25 @@ def test_a_program_with_a_users_partitioner_is_compiled_in_their_thread(compilin
     assert compiling_threads == {threading.current_thread()}
 
 
+@pytest.mark.parametrize(("copies", "compilations"), [(0, 1), (64, 2)])
+def test_a_partitioner_that_moves_much_is_weighed_as_it_really_is(
+    given_to_xla, copies, compilations
+):
+    """The audit's stand-in for it sends nothing."""
+
+    def lowered(x):
+        spread = jnp.arange(copies, dtype=x.dtype)[:, None, None] * x
+        return jax.lax.psum(spread, "y").prod(0) - x
+
+    function = custom_partitioning(lambda x: -x)
+    function.def_partition(
+        lambda mesh, _, result: (mesh, lowered, result.sharding, (result.sharding,)),
+        sharding_rule="i j -> i j",
+    )
+    sw.jit(lambda u: function(heat(u))).lower(grid_of(16, 32)).compile()
+    assert len(given_to_xla) == compilations
+
+
 def test_a_users_partitioner_whose_code_cannot_be_read_costs_the_rewrite(monkeypatch, negated):
     def unreadable(text):
         raise sw.InputError("an unknown spelling")

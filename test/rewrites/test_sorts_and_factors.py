@@ -1,5 +1,7 @@
 """Sorts along a sharded dimension, and factorisations of tall matrices."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,6 +102,101 @@ def test_a_vector_goes_along_with_its_keys_and_a_gradient_comes_back():
 
     outcome = check(fun, LINE, (awkward(4096), ROWS), (sample(4096), ROWS), out=ROWS, quick=True)
     assert outcome.traffic == (3 * 4, (3 + 2 + 3) * 4 * (2 * 512 + 2 * 56))
+
+
+def test_vectors_that_one_order_indexes_share_a_sort():
+    """Alone, the flags would be cheaper to gather."""
+
+    def fun(keys, x, flags):
+        order = jnp.argsort(keys)
+        return flags[order], (2 * x)[order]
+
+    arrays = awkward(4096), sample(4096), sample(4096, "bool")
+    outcome = check(fun, LINE, *((each, ROWS) for each in arrays), out=ROWS, quick=True)
+    assert outcome.ours.bytes == (4 + 4 + 1 + 4) * (2 * 512 + 2 * 56)
+
+
+def test_a_vector_that_is_indexed_twice_takes_two_sorts():
+    def fun(keys, x):
+        order = jnp.argsort(keys)
+        return x[order][order]
+
+    outcome = check(fun, LINE, (awkward(4096), ROWS), (sample(4096), ROWS), out=ROWS, quick=True)
+    assert outcome.traffic == (2 * 4, 2 * 3 * 4 * (2 * 512 + 2 * 56))
+
+
+LONG = 1 << 18
+
+
+def assert_only_counts_travel(outcome):
+    assert outcome.ours.bytes < 4096
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int8", "int32", "uint32"])
+def test_the_middle_of_a_long_row_is_found_by_counting(dtype):
+    x = (50 * sample(LONG) - 50).astype(np.int32 if "int" in dtype else float).astype(dtype)
+    outcome = check(lambda x: jnp.sort(x)[LONG // 2], LINE, (x, ROWS), pipeline="exact", quick=True)
+    assert_only_counts_travel(outcome)
+
+
+def test_a_median_takes_one_sum_for_each_bit():
+    """One guess for each of two places, and the test for NaN."""
+    outcome = check(jnp.median, LINE, (sample(LONG), ROWS), quick=True)
+    assert outcome.traffic == (32 + 1, 32 * 2 * 4 + 1)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("order", [jnp.sort, jnp.argsort])
+def test_counting_breaks_ties_as_a_stable_sort_does(order, descending):
+    """The places fall among the infinities, the zeros of both signs and the NaNs."""
+    x = awkward(LONG)
+    zeros = (x[:-3] < 0).sum() if not descending else LONG - (x[:-3] <= 0).sum()
+    places = np.array([2500, zeros + 7, zeros + 8, -2000], np.int32)
+
+    def fun(x, places):
+        return order(x[:-3], descending=descending)[places]
+
+    outcome = check(fun, LINE, (x, ROWS), (places, WHOLE), pipeline="exact", quick=True)
+    assert_only_counts_travel(outcome)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32", "complex64"])
+def test_counting_finds_what_is_sorted_along(dtype):
+    def fun(keys, x):
+        return lax.sort_key_val(keys, x)[1][LONG // 3 : LONG // 3 + 4]
+
+    outcome = check(fun, LINE, (awkward(LONG), ROWS), (sample(LONG, dtype), ROWS), quick=True)
+    assert_only_counts_travel(outcome)
+
+
+def test_quantiles_of_a_grid_with_gaps_are_counted_where_it_lies():
+    x = np.where(sample((256, 256), seed=1) < 0.6, np.nan, sample((256, 256)))
+    fun = functools.partial(jnp.nanquantile, q=jnp.array([0.1, 0.9]))
+    assert_only_counts_travel(check(fun, GRID, (x, P("x", "y")), tolerance=1e-6, quick=True))
+
+
+def test_floats_that_are_sorted_to_be_added_stay_sorted():
+    x = jax.ShapeDtypeStruct((LONG,), "float32", sharding=NamedSharding(LINE, ROWS))
+    before = jax.jit(lambda x: jnp.sort(x).sum()).lower(x).as_text()
+    assert "stablehlo.sort" in sw.transform(before)
+
+
+def test_each_row_may_ask_for_its_own_place():
+    def fun(x, k):
+        return jax.vmap(lambda row, place: jnp.sort(row)[place])(x, k)
+
+    k = np.array([9000, -5, LONG + 1, 30000], np.int32)
+    outcome = check(fun, GRID, (awkward((4, LONG)), P("x", "y")), (k, P("x")), quick=True)
+    assert_only_counts_travel(outcome)
+
+
+def test_a_place_that_is_read_from_the_sort_itself_is_right():
+    def fun(x):
+        ordered = jnp.sort(x)
+        return ordered[ordered[LONG // 2] * 300]
+
+    outcome = check(fun, LINE, (sample(LONG, "int32"), ROWS), quick=True)
+    assert outcome.ours.bytes <= outcome.stock.bytes
 
 
 def test_the_median_of_a_grid_is_not_flattened_first():

@@ -11,6 +11,14 @@ from shardwright.ops.registry import rule
 from shardwright.ops.rule import OpRule
 from shardwright.spmd.lowering import Given, Lowering
 
+_COMPARISON, _SWAP = 128, 32
+"""In vector operations. On a CPU, a step of a sort takes about 4 ns, and 1 ns for each array."""
+
+
+def sort_arithmetic(arrays: int, extent: int) -> int:
+    """For each element of a row."""
+    return (_COMPARISON + _SWAP * arrays) * extent.bit_length()
+
 
 @rule("stablehlo.sort")
 class Sort(OpRule):
@@ -19,7 +27,7 @@ class Sort(OpRule):
 
     def arithmetic(self, op: Op) -> int:
         dim = int_attr(op, "dimension") if has_attr(op, "dimension") else -1
-        return len(op.operands) * shape(op.operands[0])[dim].bit_length()
+        return sort_arithmetic(len(op.operands), shape(op.operands[0])[dim])
 
     def lowerings(self, op: Op, given: Given) -> Iterator[Lowering]:
         """XLA moves the axes too, where there is room for them."""

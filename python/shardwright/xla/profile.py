@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from shardwright.ir.origins import Origin, labelled_origin
 from shardwright.ir.sharding import Mesh
+from shardwright.ops.sort import sort_arithmetic
 from shardwright.spmd.cost import Cost, LocalWork, Transfer, Work
 from shardwright.xla.collective_stats import Exchange, count_repeats, find_exchanges
 from shardwright.xla.hlo import Computation, Instruction, Program
@@ -214,9 +215,8 @@ def _arithmetic(instruction: Instruction) -> int:
             windows = size if opcode == "reduce-window" else read[1].size
             return windows * math.prod(_listed(instruction, r"window=\{size=([\dx]*)"))
         case "sort":
-            return (
-                size * len(read) * read[0].dims[instruction.number("dimensions") or 0].bit_length()
-            )
+            extent = read[0].dims[instruction.number("dimensions") or 0]
+            return size * sort_arithmetic(len(read), extent)
         case "fft":
             return 5 * size * math.prod(_listed(instruction, r"fft_length=\{([\d,]*)")).bit_length()
         case "scatter":

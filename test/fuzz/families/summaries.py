@@ -159,6 +159,31 @@ def long_sort(w, x):
 
 
 @family(1, "placing real kinks")
+def order_statistic(w, x):
+    """A few places in the middle of a row that is so long that counting beats sorting."""
+    shape, dim = _long(w, (16384, 18000))
+    shape = [min(extent, 2) if each != dim else extent for each, extent in enumerate(shape)]
+    keys = x if "exact" in w.traits else w.arrays[0]
+    keys, values = (w.laid_out(each, shape, dim) for each in (keys, x))
+    if len(shape) > 1 and w.one_in(3):
+        keys, values, dim = f"{keys}.ravel()", f"{values}.ravel()", 0
+    n, down = max(shape), w.one_in(3)
+    whole = w.pick(
+        f"jnp.sort({keys}, {dim}, descending={down})",
+        f"lax.sort_key_val({keys}, {values}, {dim})[1]",
+        f"(jnp.argsort({keys}, {dim}, descending={down}) % 7).astype({x}.dtype)",
+    )
+    k = w.between(n // 8, n - n // 8)
+    count = f"(row != 0).sum({dim}, keepdims=True)"
+    return w.pick(
+        f"(lambda row: jnp.take_along_axis(row, {count} // 2, {dim}, mode='clip'))({whole})",
+        whole + along(dim, w.pick(f"{k}:{k + 2}", f"{k % 99}::{n // 3}")),
+        whole + along(dim, f"jnp.array([{k}, 0, -1]) + {w.integer()}"),
+        f"lax.dynamic_slice_in_dim({whole}, {w.integer()} * {k}, {w.pick(1, 2)}, {dim})",
+    )
+
+
+@family(1, "placing real kinks")
 def sorted_order(w, x):
     shape = (w.mesh.size * w.pick(512, 600) - w.pick(0, 0, 3),)
     keys, values = (w.laid_out(each, shape, 0) for each in (w.arrays[0], x))
@@ -166,6 +191,8 @@ def sorted_order(w, x):
     return f"{values}" + w.pick(
         f"[jnp.argsort({keys})]",
         f"[jnp.argsort({keys})][:{w.between(1, 9)}]",
+        f"[(order := jnp.argsort({keys}))][order]",
+        f"[(order := jnp.argsort({keys}))].clip(max={keys}[::-1][order])",
         f".at[jnp.argsort({keys})].{w.pick(*writes)}({keys})",
     )
 
