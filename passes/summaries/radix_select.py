@@ -59,7 +59,7 @@ class RadixSelect:
             return Transfer.over("all-reduce", sort.axes, rows * guesses * _COUNT_BYTES)
 
         def rounds(digit: int) -> int:
-            return self._element.width // digit - (-self._position_bits // digit)
+            return int(self._element.width) // digit - (-self._position_bits // digit)
 
         def price(digit: int) -> int:
             compared = held * count * ((1 << digit) - 1)
