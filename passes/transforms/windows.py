@@ -33,7 +33,7 @@ from shardwright.rewrite.rewriter import Rewriter
 _PAD, _SLICE, _TRANSPOSE = "stablehlo.pad", "stablehlo.slice", "stablehlo.transpose"
 _BROADCAST, _UPDATE = "stablehlo.broadcast_in_dim", "stablehlo.dynamic_update_slice"
 _REVERSE = "stablehlo.reverse"
-_KEEP_ZEROS = [f"stablehlo.{name}" for name in "add complex imag negate real subtract".split()]
+KEEP_ZEROS = [f"stablehlo.{name}" for name in "add complex imag negate real subtract".split()]
 _LONGEST_CHAIN, _MOST_PARTS = 40, 3
 _SMALLEST_SCALE = 2.0**-32
 
@@ -77,25 +77,25 @@ def support(rw: Rewriter, value: Value, depth: int = 0) -> list[StridedBox]:
     if op.name == _TRANSPOSE:
         order = ints_attr(op, "permutation")
         return [tuple(box[d] for d in order) for box in support(rw, operands[0], depth)]
-    if (parts := _parts(op)) is not None and len(parts) <= _MOST_PARTS:
+    if (parts := parts_of(op)) is not None and len(parts) <= _MOST_PARTS:
         boxes = (part.place(box) for part in parts for box in support(rw, part.source, depth))
         return list(dict.fromkeys(filter(all, boxes)))
-    if (placed := _placed(rw, op)) is not None:
+    if (placed := placement(rw, op)) is not None:
         rest = support(rw, placed[0], depth)
         return everything if rest == [()] else [*rest, placed[2]]
-    if op.name == "stablehlo.multiply" and _is_plain_scale(operands[0]):
+    if op.name == "stablehlo.multiply" and is_plain_scale(operands[0]):
         operands.reverse()
-    if op.name in ("stablehlo.multiply", "stablehlo.divide") and _is_plain_scale(operands[1]):
+    if op.name in ("stablehlo.multiply", "stablehlo.divide") and is_plain_scale(operands[1]):
         return support(rw, operands[0], depth - 2)
     found: list[StridedBox] = []
-    for operand in operands if op.name in _KEEP_ZEROS else ():
+    for operand in operands if op.name in KEEP_ZEROS else ():
         if (more := support(rw, operand, depth)) == everything:
             return everything
         found += more
-    return list(dict.fromkeys(found)) if op.name in _KEEP_ZEROS else everything
+    return list(dict.fromkeys(found)) if op.name in KEEP_ZEROS else everything
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """The positions `taken` of `source`, which may descend, are the box `made` of a result."""
 
     source: Value
@@ -108,26 +108,26 @@ class _Part(NamedTuple):
         return tuple(moved(indices_within(t, b.start, b.stop), m.start) for t, m, b in spans)
 
 
-def _parts(op: Op) -> list[_Part] | None:
+def parts_of(op: Op) -> list[Part] | None:
     """For a slice, a reversal or a concatenation. JAX mirrors a spectrum with those for GPUs."""
     if op.name not in (_SLICE, _REVERSE, "stablehlo.concatenate"):
         return None
     whole = tuple(map(range, shape(op.result)))
     if op.name == _SLICE:
-        return [_Part(op.operands[0], slice_window(op), whole)]
+        return [Part(op.operands[0], slice_window(op), whole)]
     if op.name == _REVERSE:
         flipped = ints_attr(op, "dimensions")
         taken = tuple(part[::-1] if dim in flipped else part for dim, part in enumerate(whole))
-        return [_Part(op.operands[0], taken, whole)]
+        return [Part(op.operands[0], taken, whole)]
     dim, start, parts = int_attr(op, "dimension"), 0, []
     for x in op.operands:
         own = tuple(map(range, shape(x)))
-        parts.append(_Part(x, own, with_range(own, dim, moved(own[dim], start))))
+        parts.append(Part(x, own, with_range(own, dim, moved(own[dim], start))))
         start += len(own[dim])
     return parts
 
 
-def _placed(rw: Rewriter, op: Op) -> tuple[Value, Value, StridedBox] | None:
+def placement(rw: Rewriter, op: Op) -> tuple[Value, Value, StridedBox] | None:
     """For a pad or an update at a known place: the background, what is put on it, and where."""
     if op.name == _PAD and all(min(w) >= 0 and not w[2] for w in pad_widths(op)):
         (part, rest), starts = op.operands, [low for low, _, _ in pad_widths(op)]
@@ -139,7 +139,7 @@ def _placed(rw: Rewriter, op: Op) -> tuple[Value, Value, StridedBox] | None:
     return (rest, part, box) if all(box) else None
 
 
-def _is_plain_scale(value: Value, depth: int = 0) -> bool:
+def is_plain_scale(value: Value, depth: int = 0) -> bool:
     """Whether all its elements are constants by which a zero stays zero, as factor or divisor."""
     if (contents := literal(value)) is not None:
         sizes = np.abs(np.asarray(contents).astype(complex))
@@ -147,7 +147,7 @@ def _is_plain_scale(value: Value, depth: int = 0) -> bool:
     op = producer(value, _BROADCAST, _UPDATE, "stablehlo.reshape")
     if op is None or depth > _LONGEST_CHAIN:
         return False
-    return all(_is_plain_scale(x, depth + 2) for x in list(op.operands)[:2])
+    return all(is_plain_scale(x, depth + 2) for x in list(op.operands)[:2])
 
 
 class Windows:
@@ -184,14 +184,14 @@ class Windows:
         if op.name in ELEMENTWISE:
             parts = [self.of(x, box, depth) if rank(x) else x for x in op.operands]
             return rw.clone_like(op, parts, [dims]).result
-        for each in _parts(op) or ():
+        for each in parts_of(op) or ():
             if _holds(each.made, box) and all(abs(part.step) == 1 for part in each.taken):
                 spans = zip(each.taken, each.made, box, strict=True)
                 read = [t[b.start - m.start : b.stop - m.start] for t, m, b in spans]
                 inner = tuple(range(min(part), max(part) + 1) for part in read)
                 flipped = [dim for dim, part in enumerate(read) if part.step < 0]
                 return rw.reverse(self.of(each.source, inner, depth), flipped)
-        if (placed := _placed(rw, op)) is not None:
+        if (placed := placement(rw, op)) is not None:
             rest, part, where = placed
             if not overlap(box, where):
                 return self.of(rest, box, depth)

@@ -8,6 +8,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
+from shardwright.analysis.spectra import Source, nearest_transform, transformed_dims
 from shardwright.errors import require
 from shardwright.ir.mlir import Op
 from shardwright.ir.ops import int_attr, producer
@@ -56,12 +57,21 @@ def cuts_from_use(rw: Rewriter, op: Op, dim: int) -> Cuts:
         flow = Flow(rw, first, link, exact=False)
         # Fused weights and batches have passes of their own.
         carried = (x for each in flow.links if each.op.name == WHILE for x in each.defines)
-        is_state = rank(op.result) == 1 or shape(op.result) in map(shape, carried)
+        is_carried = shape(op.result) in map(shape, carried) and not _joins_modes(op, dim)
+        is_state = rank(op.result) == 1 or is_carried
         found = state, _cuts(flow, whole) if is_state else whole
         known.update((x, found) for x, mark in flow.held.items() if mark == whole)
     cuts: Cuts = found[1]
     require(len(cuts.sizes) > 1, "it is no state that is read field by field")
     return cuts
+
+
+def _joins_modes(op: Op, dim: int) -> bool:
+    """Whether the parts are cut from one transform, which `sw-spectra` does for free."""
+    if (found := nearest_transform(Source(op.result, (dim,)), around=True)) is None:
+        return False
+    fft, [along] = found
+    return along in transformed_dims(fft) and shape(fft.result)[along] >= shape(op.result)[dim]
 
 
 def _cuts(flow: Flow[Cuts], whole: Cuts) -> Cuts:

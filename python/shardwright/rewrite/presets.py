@@ -20,6 +20,7 @@ _STAGES = (
     "sw-indexing",
     "sw-whole-axis",
     "sw-transforms",
+    "sw-spectra",
     "sw-results",
     "sw-layouts",
     "sw-partition",

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fuzz.writer import family, with_extent, without_dim
+from fuzz.writer import along, family, with_extent, without_dim
 
 
 def _matrix(w, rows, columns):
@@ -152,6 +152,45 @@ def few_modes(w, x):
     updates = "".join(f".at[{corner}].set(2 * f[{corner}])" for corner in corners)
     spectrum = f"(lambda f: jnp.zeros_like(f){updates})(jnp.fft.{forth}({x}, axes={dims}))"
     return f"jnp.fft.{back}({spectrum}, {[x.shape[dim] for dim in dims]}, {dims}).real"
+
+
+@family(1, "sums inexact real")
+def framed_transforms(w, x):
+    """Transforms of several dimensions between shifts, pads and crops, as for dealiasing."""
+    dims = sorted(w.shuffled(range(x.rank))[: w.between(2, 3)])
+    if len(dims) < 2 or min(x.shape[dim] for dim in dims) < 2:
+        return None
+
+    def moved(text):
+        dim, k = w.pick(*dims), w.between(1, 9)
+        widths = [(w.between(0, k), k) if d in dims else (0, 0) for d in range(x.rank)]
+        third = f"((u.shape[{dim}] + 2) // 3)"
+        low, high = along(dim, f":{third}"), along(dim, f"-{third}:")
+        wider = f"jnp.zeros_like(jnp.concatenate([u, u], {dim}))"
+        step = w.pick(
+            f"jnp.fft.fftshift(u, {dims})",
+            f"jnp.fft.ifftshift(u, {dims})",
+            f"jnp.roll(u, {k}, {w.between(0, x.rank - 1)})",
+            f"jnp.pad(u, {widths})",
+            f"jnp.concatenate([u{low}, u{high}], {dim})",
+            f"{wider}.at{low}.set(u{low}).at{high}.set(u{high})",
+            f"u{low}",
+            w.pick("0.5 * u", "u + 1", "jnp.conj(u)", "-u"),
+        )
+        return f"(lambda u: {step})({text})"
+
+    def some(text):
+        for _ in range(w.between(0, 3)):
+            text = moved(text)
+        return text
+
+    is_real, norm = w.one_in(2), w.pick("None", "'ortho'")
+    forth = f"jnp.fft.{'r' * is_real}fftn({some('v')}, axes={dims}, norm={norm})"
+    sizes = [x.shape[dim] + w.pick(0, 0, 3, 8) for dim in dims] if is_real else None
+    back = w.pick(f"i{'r' * is_real}fftn", f"i{'r' * is_real}fftn", "fftn")
+    f = f"lambda v: {some(f'jnp.fft.{back}({some(forth)}, {sizes}, {dims}, {norm})')}.real"
+    gradient = f"(lambda y, pull: pull(y)[0])(*jax.vjp({f}, {x}))"
+    return gradient if w.one_in(4) else f"({f})({x})"
 
 
 @family(1, "sums inexact real")
