@@ -32,7 +32,9 @@ def order_of_dims(rw: Rewriter, fft: Op) -> list[list[int]]:
 def _split_dims(rw: Rewriter, fft: Op) -> Iterator[list[int]]:
     """By each array that it comes from. Shardy passes no sharding through a transform."""
     own = tuple(transformed_dims(fft))
-    starts = [Source(x.operands[0], dims) for x, dims in [(fft, own), *_earlier(fft, own)]]
+    starts = [
+        Source(x.operands[0], dims) for x, dims in [(fft, own), *earlier_transforms(fft, own)]
+    ]
     for value, dims in (each for start in starts for each in sources(start)):
         if (sharding := rw.sharding(value)) is not None and sharding.axes:
             yield [mine for mine, dim in zip(own, dims, strict=True) if sharding.dims[dim]]
@@ -41,7 +43,7 @@ def _split_dims(rw: Rewriter, fft: Op) -> Iterator[list[int]]:
 def _is_turned(fft: Op, first: int) -> bool:
     """Whether the transforms before `fft` leave `first` sharded."""
     is_turned = False
-    for other, [dim] in _earlier(fft, (first,)):
+    for other, [dim] in earlier_transforms(fft, (first,)):
         if len(transformed_dims(other)) < len(transformed_dims(fft)):
             return is_turned != (dim not in transformed_dims(other))
         if "R" in fft_kind(other):
@@ -50,7 +52,7 @@ def _is_turned(fft: Op, first: int) -> bool:
     return is_turned
 
 
-def _earlier(fft: Op, dims: tuple[int, ...]) -> Iterator[tuple[Op, tuple[int, ...]]]:
+def earlier_transforms(fft: Op, dims: tuple[int, ...]) -> Iterator[tuple[Op, tuple[int, ...]]]:
     """The chain of transforms that leads to `fft`, backwards, with the places of `dims` in each."""
     for _ in range(_MOST_TRANSFORMS):
         if (found := nearest_transform(Source(fft.operands[0], dims))) is None:

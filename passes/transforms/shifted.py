@@ -5,15 +5,17 @@ when its own dimension is transformed, at which every device holds that dimensio
 """
 
 import itertools
+import math
 from collections.abc import Callable, Collection, Container, Sequence
 
 from shardwright.analysis.spectra import MOVES, transformed_dims
 from shardwright.errors import require
-from shardwright.ir.mlir import Op, Value
+from shardwright.ir.mlir import Block, Op, Value
 from shardwright.ir.ops import has_attr, ints_attr, producer, users
 from shardwright.ir.types import shape
 from shardwright.ops.fft import FFT, fft_along, fft_kind
-from shardwright.passes.transforms.order import order_of_dims
+from shardwright.passes.transforms.hermitian import real_inverse, unsymmetrised
+from shardwright.passes.transforms.order import earlier_transforms, order_of_dims
 from shardwright.passes.transforms.pointwise import STEPS, Pointwise, Pointwises
 from shardwright.passes.transforms.selections import Line, Selections, is_identity, itself, select
 from shardwright.rewrite.registry import pattern
@@ -28,7 +30,8 @@ Moves = dict[int, Line]
 def fft_between_moves(op: Op, rw: Rewriter) -> None:
     """Shift, pad or crop each dimension next to its own transform, where that sends nothing.
 
-    So zeros are added after an exchange, and modes are dropped before it.
+    So zeros are added after an exchange, and modes are dropped before it. The flip with which JAX
+    prepares a real inverse for GPUs is left out.
 
     Before: `fftshift(fft2(pad(x)))` with sharded rows, which sends all of `x` three times or more
 
@@ -37,8 +40,12 @@ def fft_between_moves(op: Op, rw: Rewriter) -> None:
     kind, dims, length = fft_kind(op), transformed_dims(op), ints_attr(op, "fft_length")[-1]
     require(len(dims) > 1, "it transforms one dimension")
     require(not has_attr(op, "sdy.sharding"), "it states a sharding")
-    (x, before, prepare), (finish, after, end) = _before(rw, op), _after(rw, op)
-    require(bool(before or after), "nothing around it is shifted, padded or cropped")
+    plain = unsymmetrised(rw, op)
+    x, before, prepare = _before(rw, op.block, plain or op.operands[0])
+    finish, after, end = _after(rw, op)
+    # Of two dimensions, the flipped one is whole anyway, but the flip hides the moves.
+    flips = plain is not None and (len(dims) > 2 or bool(before))
+    require(flips or bool(before or after), "nothing around it is shifted, padded or cropped")
     groups = order_of_dims(rw, op)
     late = {
         dim: line
@@ -50,8 +57,8 @@ def fft_between_moves(op: Op, rw: Rewriter) -> None:
         for dim, line in after.items()
         if dim in dims and len(line) <= shape(op.result)[dim]
     }
-    gains = late.keys() - groups[0] or early.keys() - groups[-1]
-    require(bool(gains), "its moves already lie next to the transforms of their dimensions")
+    gains = flips or bool(late.keys() - groups[0] or early.keys() - groups[-1])
+    require(gains, "its moves already lie next to the transforms of their dimensions")
 
     def moved(x: Value, moves: Moves, which: Collection[int]) -> Value:
         for dim in sorted(moves.keys() & which):
@@ -63,20 +70,28 @@ def fft_between_moves(op: Op, rw: Rewriter) -> None:
     x = prepare.on(rw, moved(x, first, first))
     for group in groups:
         own = kind if dims[-1] in group else kind.replace("R", "")
-        x = moved(fft_along(rw, moved(x, late, group), own, group, length), early, group)
+        x = moved(x, late, group)
+        if plain is not None and own == "IRFFT":
+            x = real_inverse(rw, x, group, length)
+        else:
+            x = fft_along(rw, x, own, group, length)
+        x = moved(x, early, group)
     last = {finish.dims.index(dim): line for dim, line in after.items() if dim not in early}
-    rw.replace(end, moved(finish.on(rw, x), last, last))
+    x = moved(finish.on(rw, x), last, last)
+    # The transform before may now have a single reader.
+    rw.revisit([fft for fft, _ in itertools.islice(earlier_transforms(op, ()), 1)])
+    rw.replace(end, x)
 
 
-def _before(rw: Rewriter, fft: Op) -> tuple[Value, Moves, Pointwise]:
-    """An array, and what makes the operand of it."""
-    steps = Pointwises(fft.block).of(fft.operands[0])
-    found = Selections(rw, fft.block).of(steps.source)
+def _before(rw: Rewriter, block: Block, operand: Value) -> tuple[Value, Moves, Pointwise]:
+    """An array, and what makes `operand` of it."""
+    steps = Pointwises(block).of(operand)
+    found = Selections(rw, block).of(steps.source)
     if len(found.terms) != 1 or (found.uses_zeros and not steps.keeps_zeros()):
         found = itself(steps.source)
-    source = found.source or steps.source
-    lines = [found.terms[0][dim] for dim in steps.dims]
-    return source, _moves(lines, [shape(source)[dim] for dim in steps.dims]), steps
+    [(source, lines)] = found.terms
+    moves = _moves(lines, shape(source))
+    return source, {steps.dims.index(dim): line for dim, line in moves.items()}, steps
 
 
 def _after(rw: Rewriter, fft: Op) -> tuple[Pointwise, Moves, Op]:
@@ -90,14 +105,15 @@ def _after(rw: Rewriter, fft: Op) -> tuple[Pointwise, Moves, Op]:
     steps, selections = pointwises.of(middle), Selections(rw, fft.block, middle)
 
     def moves_to(x: Value) -> Collection[Op]:
-        found = selections.of(x)
-        is_full = len(found.terms) == 1 and all(line.min() >= 0 for line in found.terms[0])
-        return found.ops if is_full and found.source == middle else ()
+        match found := selections.of(x):
+            case [term], _ if term.source == middle and term.size == math.prod(shape(x)):
+                return found.ops
+        return ()
 
     end = _farthest(middle, MOVES, moves_to)
-    [term] = selections.of(end).terms
-    lines = [term[steps.dims.index(dim)] for dim in range(len(term))]
-    return steps, _moves(lines, shape(fft.result)), require(producer(end), "it has no result")
+    [(_, lines)] = selections.of(end).terms
+    moves = {steps.dims[dim]: line for dim, line in _moves(lines, shape(middle)).items()}
+    return steps, moves, require(producer(end), "it has no result")
 
 
 def _farthest(start: Value, names: Container[str], way: Callable[[Value], Collection[Op]]) -> Value:

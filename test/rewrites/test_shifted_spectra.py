@@ -10,7 +10,9 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardwright as sw
-from support.programs import check, mesh_of, sample
+from support.census import census
+from support.execute import Executable
+from support.programs import assert_same, check, mesh_of, sample
 
 LINE, GRID, ROWS = mesh_of(d=8), mesh_of(x=2, y=4), P("d")
 N = 256
@@ -103,6 +105,34 @@ def test_a_cube_with_channels_and_odd_shifts(spec):
 )
 def test_what_is_not_a_move_of_each_dimension_keeps_its_value(fun):
     check(fun, LINE, (REAL_PLANE, ROWS), tolerance=1e-5, quick=True)
+
+
+def poisson(x):
+    return fft.irfftn((fft.rfftn(x) * (1 + 2j)).at[0, 0, 0].set(0), x.shape)
+
+
+def refined(x):
+    modes = jnp.pad(fft.fftshift(fft.rfftn(x), (0, 1)), ((8, 8), (8, 8), (0, 8)))
+    return fft.irfftn(fft.ifftshift(modes, (0, 1)) * 3.375)
+
+
+@pytest.mark.parametrize(
+    ("fun", "length", "mesh", "spec"),
+    [
+        (poisson, 32, GRID, P("x", "y")),
+        (poisson, 31, LINE, ROWS),
+        (lambda x: fft.irfftn(fft.rfftn(x) ** 2), 32, LINE, ROWS),
+        (refined, 32, LINE, ROWS),
+    ],
+)
+def test_a_real_inverse_for_gpus_needs_no_flip(fun, length, mesh, spec):
+    """The spectrum is not symmetric, so the flip that JAX adds does change it."""
+    x, sharding = sample((32, 32, length)) - 1, NamedSharding(mesh, spec)
+    given = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
+    traced = jax.jit(fun, out_shardings=sharding).trace(given)
+    program = Executable(sw.transform(traced.lower(lowering_platforms=("cuda",)).as_text()), True)
+    assert_same(program(x)[0], jax.jit(fun)(x), 1e-5)
+    assert census(program.as_text()).kinds == {"all-to-all": 2}
 
 
 def test_a_batch_of_whole_planes_keeps_its_transform():

@@ -10,9 +10,9 @@ from shardwright.ir.ops import ELEMENTWISE, ints_attr, producer
 from shardwright.ir.types import rank
 
 MOVES = frozenset(
-    f"stablehlo.{name}" for name in "add concatenate dynamic_update_slice pad slice".split()
+    f"stablehlo.{name}" for name in "add concatenate dynamic_update_slice pad reverse slice".split()
 )
-"""What shifts, pads and crops are made of. Their gradients add."""
+"""What shifts, flips, pads and crops are made of. Their gradients add."""
 _TRANSPOSE, _FARTHEST = "stablehlo.transpose", 64
 
 

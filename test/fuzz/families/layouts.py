@@ -194,6 +194,24 @@ def framed_transforms(w, x):
 
 
 @family(1, "sums inexact real")
+def symmetrised_inverse(w, x):
+    """As JAX prepares a real inverse for GPUs, or nearly so."""
+    count = min(x.rank, w.pick(3, 3, 2))
+    if count < 2 or x.shape[-1] < 4:
+        return None
+    dims, corner = tuple(range(-count, 0)), ", ".join(["...", *"0" * count])
+    spectrum = f"(jnp.fft.rfftn({x}, axes={dims}) * (1 + 2j))" + w.pick(
+        "", f".at[{corner}].set({w.pick(0, 3)})", ".at[..., 0].set(0)", ".at[..., 1:, -1].set(0)"
+    )
+    widths = [(0, w.pick(0, 0, 5) * (dim >= x.rank - count)) for dim in range(x.rank)]
+    flip = f"jnp.roll(jnp.flip(s, {dims[:-1]}), {w.pick(1, 1, 1, 0)}, {dims[:-1]})"
+    half = f"lambda s: {w.pick(0.5, 0.5, 0.5, 0.25)} * (s + jnp.conj({flip}))"
+    parts = "[h(f[..., :1]), f[..., 1:-1], h(f[..., -1:])]"
+    joined = f"(lambda f, h: jnp.concatenate({parts}, -1))(jnp.pad({spectrum}, {widths}), {half})"
+    return f"jnp.fft.irfftn({joined}, axes={dims})"
+
+
+@family(1, "sums inexact real")
 def cosine_transform(w, x):
     dims = w.shuffled(range(x.rank))[: w.between(1, 2)]
     options = f"axes={dims}, norm='ortho'"
