@@ -22,12 +22,12 @@ from shardwright.ir.mlir import Attribute, Op, Value, ir, stablehlo
 from shardwright.ir.ops import ints_attr, is_pure, is_used, text_attr, users
 from shardwright.ir.types import Shape, element_type, rank, scalar_type, shape, tensor, with_extent
 from shardwright.rewrite.registry import pattern
-from shardwright.rewrite.rewriter import Rewriter
+from shardwright.rewrite.rewriter import Rewriter, is_dead
 from shardwright.rewrite.sharded import require_sharded
 from shardwright.spmd.device import Device
 from shardwright.spmd.index_expr import IndexExpr, window_dim
 
-_CALL = "stablehlo.custom_call"
+_CALL, _PAD = "stablehlo.custom_call", "stablehlo.pad"
 _FACTORISATION = re.compile(r"(lapack_[sdcz]|(?:cu|hip)solver_)(geqrf|gesdd|gesvdj?)_ffi|Qr")
 _EXPANDED_PRODUCT = "ProductOfElementaryHouseholderReflectors"
 _LEFT_VECTORS, _RIGHT_VECTORS = 2, 3
@@ -81,7 +81,10 @@ class _TallMatrix:
         op, rw, product = self._op, self._rw, self._targets()[1]
         readers = list(dict.fromkeys(users(op.results[0])))
         tops = [each for each in readers if self._is_within(each, self._row)]
-        products = [each for each in readers if each not in tops]
+        # For TPUs, even singular values start from a full QR, of which only `triu(R)[:n]` is read.
+        masks = [each for each in readers if self._masks_the_top(each)]
+        unread = [each for each in readers if each.name == _PAD and _is_unread(each)]
+        products = [each for each in readers if each not in (*tops, *masks, *unread)]
         for each in products:
             is_product = each.name == _CALL and text_attr(each, "call_target_name") == product
             is_own = list(each.operands) == list(op.results)
@@ -100,8 +103,15 @@ class _TallMatrix:
         for each in products:
             rw.replace_uses(each.result, tall[0])
         self._slice_again(tops, top)
+        for mask in masks:
+            cut = (rw.slice_dim(x, self._row, 0, self._width) for x in list(mask.operands)[:2])
+            with rw.before(mask):
+                masked = rw.select(*cut, top)
+            tops += (slices := users(mask.result))
+            self._slice_again(slices, masked)
         rw.replace_uses(op.results[1], scales)
-        rw.erase_if_dead([op, *tops, *products])
+        calls = [call for pad in unread for call in users(pad.result)]
+        rw.erase_if_dead([op, *masks, *tops, *products, *unread, *calls])
 
     def replace_svd(self) -> None:
         """`left` holds the long singular vectors: the right ones, if the matrix is wide."""
@@ -139,10 +149,17 @@ class _TallMatrix:
         """Whether `op` slices no further along `dim` than the matrix is wide."""
         return op.name == "stablehlo.slice" and ints_attr(op, "limit_indices")[dim] <= self._width
 
+    def _masks_the_top(self, op: Op) -> bool:
+        if op.name != "stablehlo.select" or not rank(op.operands[0]):
+            return False
+        is_last = op.operands[1] != op.operands[2] == self._op.results[0]
+        return is_last and all(self._is_within(each, self._row) for each in users(op.result))
+
     def _slice_again(self, slices: Sequence[Op], source: Value) -> None:
         for each in slices:
             bounds = (ints_attr(each, n) for n in ("start_indices", "limit_indices", "strides"))
-            self._rw.replace_uses(each.result, self._rw.slice(source, *bounds))
+            with self._rw.before(each):
+                self._rw.replace_uses(each.result, self._rw.slice(source, *bounds))
 
     def _resized(self, result: Value, short: Shape) -> Shape:
         """A result that is not computed may be a scalar."""
@@ -224,6 +241,10 @@ class _TallMatrix:
         orders = ([*range(self._row, t.rank), *reversed(range(self._row))] for t in types)
         spelled = (f"dense<{order}> : tensor<{len(order)}xindex>" for order in orders)
         return ir.Attribute.parse(f"[{', '.join(spelled)}]")
+
+
+def _is_unread(op: Op) -> bool:
+    return all(map(is_dead, users(op.result)))
 
 
 def _is_finite(b: Builder, x: Value) -> Value:

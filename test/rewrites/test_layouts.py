@@ -186,6 +186,21 @@ def test_few_modes_are_seen_through_the_mirroring_that_jax_adds_for_gpus():
     assert census(program.as_text()).kinds == {"all-reduce": 1}
 
 
+@pytest.mark.parametrize(("rows", "mesh", "spec"), [(128, LINE, ROWS), (104, GRID, TILES)])
+def test_the_unrolled_tridiagonal_solve_of_tpus_goes_by_columns(rows, mesh, spec):
+    def solve(x):
+        off = -jnp.ones(rows)
+        return lax.linalg.tridiagonal_solve(off.at[0].set(0), -4 * off, off.at[-1].set(0), x)
+
+    x, sharding = sample((rows, 32)), NamedSharding(mesh, spec)
+    given = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding)
+    traced = jax.jit(solve, out_shardings=sharding).trace(given)
+    program = Executable(sw.transform(traced.lower(lowering_platforms=("tpu",)).as_text()), True)
+    assert_same(program(x)[0], solve(x), 1e-5)
+    assert census(program.as_text()).kinds == {"all-to-all": 2}
+    assert census(program.as_text()).bytes == 2 * x.nbytes // 8
+
+
 def attend_in_groups(q, groups):
     keys = q[:, : q.shape[1] // groups] if groups > 1 else q
     return jax.nn.dot_product_attention(q, 2 * keys, keys + 1, is_causal=True)

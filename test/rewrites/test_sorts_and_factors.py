@@ -11,7 +11,9 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardwright as sw
-from support.programs import check, mesh_of, sample
+from support.census import census
+from support.execute import Executable
+from support.programs import assert_same, check, mesh_of, sample
 
 LINE, GRID = mesh_of(d=8), mesh_of(x=2, y=4)
 ROWS, COLUMNS, WHOLE, FLAT = P("d"), P(None, "d"), P(), P(("x", "y"))
@@ -259,3 +261,15 @@ def test_exact_leaves_a_factorisation_whole():
     tall = (sample((256, 4)), ROWS)
     outcome = check(lambda x: jnp.linalg.qr(x, mode="r"), LINE, tall, pipeline="exact", quick=True)
     assert outcome.traffic == (1, 256 * 4 * 4)
+
+
+@pytest.mark.parametrize(
+    "fun", [jnp.linalg.svdvals, lambda x: jnp.linalg.qr(x, mode="complete")[1][1:4]]
+)
+def test_a_full_qr_for_tpus_of_which_only_the_triangle_is_read(fun):
+    x = jax.device_put(sample((256, 4)) - 1, NamedSharding(LINE, ROWS))
+    before = jax.jit(fun).trace(x).lower(lowering_platforms=("tpu",)).as_text()
+    program = Executable(sw.transform(before), True)
+    assert_same(program(np.asarray(x))[0], fun(np.asarray(x)), 1e-5)
+    assert census(program.as_text()).kinds == {"all-gather": 1}
+    assert census(program.as_text()).bytes == 8 * 8 * 4 * 4

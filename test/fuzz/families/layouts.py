@@ -211,6 +211,18 @@ def symmetrised_inverse(w, x):
     return f"jnp.fft.irfftn({joined}, axes={dims})"
 
 
+@family(1, "placing sums")
+def unrolled_sweep(w, x):
+    """Down the rows and up again, as JAX solves a tridiagonal system on TPUs."""
+    shape = [w.mesh.size * w.pick(2, 3, 5), *(w.pick(8, 9, 16, 3) for _ in range(w.between(1, 2)))]
+    rows, unroll = w.laid_out(x, shape, 0), w.pick(2, 3, 4, 8)
+    step = _tamed(w, w.pick("r - h", "r + jnp.roll(h, 1, 0)", "r + h.sum(0, dtype=h.dtype)"), 16)
+    down = f"lax.scan(lambda h, r: ({step},) * 2, u[0], u[1:], unroll={unroll})"
+    up = f"lax.scan(lambda h, r: ({step}, h), last, ys, reverse=True, unroll={unroll})"
+    joined = f"(lambda end, zs: jnp.concatenate([end[None], zs]))(*{up})"
+    return f"(lambda u: (lambda last, ys: {w.pick('ys', joined)})(*{down}))({rows})"
+
+
 @family(1, "sums inexact real")
 def cosine_transform(w, x):
     dims = w.shuffled(range(x.rank))[: w.between(1, 2)]
