@@ -41,20 +41,15 @@ def unrolled_sweep_by_columns(op: Op, rw: Rewriter) -> None:
 
 
 def _stacking(carry: Carry) -> Op | None:
-    """The reshape of rows into a stack, of which each trip takes a layer and reads it row by row."""
+    """The reshape of rows into a stack, if each trip takes a layer and reads it row by row."""
     made = producer(carry.initial, _RESHAPE)
-    if (
-        made is None
-        or rank(made.result) < 3
-        or shape(made.operands[0])[1:] != shape(made.result)[2:]
-    ):
+    if made is None or not carry.is_invariant or rank(made.result) < 3:
         return None
     layers = _made_by(carry.current, "stablehlo.dynamic_slice")
     reads = [read for layer in layers for rows in _made_by(layer, _RESHAPE) for read in users(rows)]
-    by_rows = all(
-        read.name == "stablehlo.slice" and shape(read.result)[:1] == (1,) for read in reads
-    )
-    return made if carry.is_invariant and len(reads) > 1 and by_rows else None
+    by_rows = all(op.name == "stablehlo.slice" and shape(op.result)[:1] == (1,) for op in reads)
+    splits_rows = shape(made.operands[0])[1:] == shape(made.result)[2:]
+    return made if splits_rows and len(reads) > 1 and by_rows else None
 
 
 def _made_by(value: Value, name: str) -> list[Value]:

@@ -78,7 +78,7 @@ class _TallMatrix:
         return self._rw.transpose(x, self._order)
 
     def replace_qr(self) -> None:
-        op, rw, product = self._op, self._rw, self._targets()[1]
+        op, rw, product, n = self._op, self._rw, self._targets()[1], self._width
         readers = list(dict.fromkeys(users(op.results[0])))
         tops = [each for each in readers if self._is_within(each, self._row)]
         # For TPUs, even singular values start from a full QR, of which only `triu(R)[:n]` is read.
@@ -91,22 +91,22 @@ class _TallMatrix:
             require(is_product and is_own, "its reflectors are used as they are")
 
         def build(blocks: list[Value]) -> list[Value]:
-            short, q = self._shorten(blocks[0], self._width, bool(products))
+            short, q = self._shorten(blocks[0], n, bool(products))
             packed, scales = self._factorise(short)
-            top = rw.slice_dim(packed, self._row, 0, self._width)
+            top = rw.slice_dim(packed, self._row, 0, n)
             tall = [] if q is None else [self._lengthen(q, self._basis(packed, scales))]
             return [top, scales, *tall]
 
-        square = with_extent(shape(self._a), self._row, self._width)
+        square = with_extent(shape(self._a), self._row, n)
         small = [tensor(square, element_type(self._a)), op.results[1].type]
         top, scales, *tall = self._region(small, bool(products), build)
         for each in products:
             rw.replace_uses(each.result, tall[0])
         self._slice_again(tops, top)
         for mask in masks:
-            cut = (rw.slice_dim(x, self._row, 0, self._width) for x in list(mask.operands)[:2])
             with rw.before(mask):
-                masked = rw.select(*cut, top)
+                test, fill = (rw.slice_dim(mask.operands[k], self._row, 0, n) for k in (0, 1))
+                masked = rw.select(test, fill, top)
             tops += (slices := users(mask.result))
             self._slice_again(slices, masked)
         rw.replace_uses(op.results[1], scales)
