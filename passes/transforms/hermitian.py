@@ -40,12 +40,8 @@ def unsymmetrised(rw: Rewriter, fft: Op) -> Value | None:
     # Where it was updated, the slices that miss the update read what it was made from.
     pieced, whole = rw.concatenate(parts, last), as_slice(parts[0])[0]
     selections = Selections(rw, fft.block, mixes=True)
-    is_whole = whole.type == pieced.type
-    return (
-        whole
-        if is_whole and _are_equal(*(selections.of(x).terms for x in (pieced, whole)))
-        else pieced
-    )
+    terms = (selections.of(x).terms for x in (pieced, whole))
+    return whole if whole.type == pieced.type and _are_equal(*terms) else pieced
 
 
 def real_inverse(b: Builder, x: Value, dims: Sequence[int], length: int) -> Value:

@@ -334,3 +334,8 @@ def test_a_nan_weight_reaches_the_holes_of_a_transposed_convolution_with_groups(
     arrays = np.ones((3, 3, 2 * groups), "float32"), kernel
     got = sw.jit(spread)(*jax.device_put(arrays, NamedSharding(LINE, P(None, None, "d"))))
     assert_same(got, jax.jit(spread)(*arrays))
+
+
+@pytest.mark.parametrize("fun", [lambda x: jnp.roll(x, 8, 1), lambda x: jnp.tile(x, (1, 2))])
+def test_an_empty_batch_is_left_as_it_is(fun):
+    assert check(fun, LINE, (sample((0, 16)), COLUMNS)).traffic == (0, 0)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from shardwright import ops
-from shardwright.errors import Decline
+from shardwright.errors import Decline, require
 from shardwright.ir.chlo import TOP_K, plain_name
 from shardwright.ir.mlir import Op
-from shardwright.ir.types import is_static_tensor
+from shardwright.ir.types import is_static_tensor, shape
 from shardwright.ops.factors import PARALLEL, Factor, Factors
 from shardwright.ops.rule import OpRule
 from shardwright.spmd.cost import Bandwidths
@@ -41,6 +41,8 @@ class NamedLowering:
 
     def lowerings(self, op: Op, given: Given, links: Bandwidths | None) -> list[Lowering]:
         """Raises `Decline` with the reason if there are none."""
+        values = (*op.operands, *op.results)
+        require(all(is_static_tensor(x) and all(shape(x)) for x in values), "it has no elements")
         found = self.lowerer(op, given, *[links] * self.weighs_links)
         return [replace(each, name=self.name, exact=self.exact) for each in found]
 
