@@ -29,6 +29,8 @@ _EXCUSES = {
 }
 """By the first word of a kept case's name, what may become of it besides a plain rewrite."""
 QUICK = range(36)
+SAMPLE = sorted((Path(__file__).parent / "sample").glob("*.case"))
+"""Random programs. They are stored, since each new family changes what a seed gives."""
 HEADER = """
 MESH = {"x": 2, "y": 4}
 DTYPE, ARITHMETIC, PIPELINE = "int32", False, "default"
@@ -36,23 +38,19 @@ INPUTS, INTEGERS, OUT = [((16, 16), P("x", "y"))], [], [P("x", "y")]
 """
 
 
-@functools.cache
-def quick_verdict(seed):
-    return judge(seeded_source(seed))
-
-
 @pytest.mark.parametrize("seed", QUICK)
 @pytest.mark.slow
 def test_quick_set(seed):
-    verdict = quick_verdict(seed)
+    verdict = judge(seeded_source(seed))
     assert not verdict.is_fault, seeded_source(seed)
 
 
 @pytest.mark.slow
-def test_the_quick_set_is_rewritten_to_move_less():
+def test_the_sample_is_rewritten_to_move_less():
     """XLA's traffic is estimated, and differs between releases: a few tiny programs may lose."""
-    verdicts = list(map(quick_verdict, QUICK))
-    assert sum(verdict.outcome == "rewritten" for verdict in verdicts) >= len(QUICK) / 3
+    verdicts = [judge(path.read_text()) for path in SAMPLE]
+    assert not any(verdict.is_fault for verdict in verdicts)
+    assert sum(verdict.outcome == "rewritten" for verdict in verdicts) >= len(SAMPLE) / 3
     assert (
         sum(verdict.outcome.endswith((RESTORED, COSTS_MORE, DEEP_HALO)) for verdict in verdicts)
         <= 2
@@ -101,7 +99,7 @@ def test_a_planted_fault_is_caught(plant, monkeypatch):
     with monkeypatch.context() as patch:
         plant(patch)
         caught = next(n for n in QUICK if judge(seeded_source(n)).outcome == "wrong values")
-    assert quick_verdict(caught).outcome in ("rewritten", RESTORED, COSTS_MORE, DEEP_HALO)
+    assert judge(seeded_source(caught)).outcome in ("rewritten", RESTORED, COSTS_MORE, DEEP_HALO)
 
 
 def test_a_wrong_value_is_a_fault_even_if_an_excuse_cannot_be_tried(monkeypatch):
