@@ -12,7 +12,6 @@ class JointReads:
     def __init__(self, reads: Sequence[Op]) -> None:
         ops = operations(reads[0].block)
         self._late, self._reads = ops[min(map(ops.index, reads)) :], set(reads)
-        self.first = self._late[0]
 
     def can_precede(self, values: Iterable[Value]) -> bool:
         """Whether `values` need no read and no side effect that comes later."""
@@ -21,7 +20,7 @@ class JointReads:
     def made_earlier(self, rw: Rewriter, values: Sequence[Value]) -> dict[Value, Value]:
         """Each of `values` as it can be used before the first read, where `rw` then stands."""
         require(self.can_precede(values), "one read depends on another, or on a side effect")
-        rw.move_before(self.first)
+        rw.move_before(self._late[0])
         mapping = {value: value for value in values}
         for op in self._needed(values):
             rw.clone(op, mapping)

@@ -112,7 +112,7 @@ def _ranks(rw: Rewriter, read: _Read, sort: ShardedSort, early: dict[Value, Valu
     return (-ranks + (sort.extent - 1) if read.is_reversed else ranks).value
 
 
-@pattern("sum_unsorted", "stablehlo.reduce", group="sw-normalize", exact=False)
+@pattern("sum_unsorted", "stablehlo.reduce", group="sw-normalize", exact=False, needs=_SORT)
 def sum_unsorted(op: Op, rw: Rewriter) -> None:
     """Count in the operand of a sort, so that less of its result is needed.
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from shardwright.analysis.spectra import transformed_dims
 from shardwright.errors import require
 from shardwright.ir.mlir import Op, Value, ir
-from shardwright.ir.ops import ints_attr
 from shardwright.ir.sharding import Sharding
 from shardwright.ir.strided_boxes import StridedBox, slice_window, take
 from shardwright.ir.types import element_type, rank, shape
@@ -102,9 +102,9 @@ def fft_of_few_modes(op: Op, rw: Rewriter) -> None:
 
 def _modes(op: Op, boxes: Iterable[StridedBox]) -> Modes:
     """The runs are cut wherever a box begins or ends."""
-    boxes, count, found = list(boxes), len(ints_attr(op, "fft_length")), {}
+    boxes, found = list(boxes), {}
     require(bool(boxes), "none of its modes matters")
-    for dim in range(rank(op.result) - count, rank(op.result)):
+    for dim in transformed_dims(op):
         ends = sorted({end for box in boxes for end in (box[dim].start, box[dim].stop)})
         runs = itertools.starmap(range, itertools.pairwise(ends))
         found[dim] = [run for run in runs if any(run.start in box[dim] for box in boxes)]

@@ -4,6 +4,7 @@ With sharded rows, `fft2` starts along the rows and ends on columns. The array i
 the next transform starts along the columns.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from shardwright.analysis.spectra import Source, nearest_transform, sources, transformed_dims
@@ -32,9 +33,8 @@ def order_of_dims(rw: Rewriter, fft: Op) -> list[list[int]]:
 def _split_dims(rw: Rewriter, fft: Op) -> Iterator[list[int]]:
     """By each array that it comes from. Shardy passes no sharding through a transform."""
     own = tuple(transformed_dims(fft))
-    starts = [
-        Source(x.operands[0], dims) for x, dims in [(fft, own), *earlier_transforms(fft, own)]
-    ]
+    chain = itertools.chain([(fft, own)], earlier_transforms(fft, own))
+    starts = (Source(each.operands[0], dims) for each, dims in chain)
     for value, dims in (each for start in starts for each in sources(start)):
         if (sharding := rw.sharding(value)) is not None and sharding.axes:
             yield [mine for mine, dim in zip(own, dims, strict=True) if sharding.dims[dim]]

@@ -56,7 +56,8 @@ class Term(NamedTuple):
         """What lies outside `box`, in one term for each dimension."""
         lines = self.lines
         for dim, (line, span) in enumerate(zip(self.lines, box, strict=True)):
-            is_inside = np.isin(np.arange(len(line)), span)
+            is_inside = np.zeros(len(line), bool)
+            is_inside[span.start : span.stop] = True
             yield Term(self.source, replaced(lines, dim, np.where(is_inside, -1, line)))
             lines = replaced(lines, dim, np.where(is_inside, line, -1))
 
@@ -108,10 +109,10 @@ class Selections:
             if op.name != _ADD:
                 terms = [rest for term in terms for rest in term.without(part.made)]
             terms, ops = [term for term in (*terms, *new) if term.size], ops | inner.ops
-        if len({term.source for term in terms}) > 1:
-            is_kept = self._mixes and len(terms) <= _MOST_TERMS
-            return Selection(terms, frozenset(ops)) if is_kept else None
-        return Selection(_merged(terms), frozenset(ops)) if len(terms) <= _MOST_TERMS else None
+        is_mixed = len({term.source for term in terms}) > 1
+        if len(terms) > _MOST_TERMS or (is_mixed and not self._mixes):
+            return None
+        return Selection(terms if is_mixed else _merged(terms), frozenset(ops))
 
     def _parts(self, op: Op) -> Sequence[Part]:
         """Each is written over those before it, or added to them."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from shardwright.analysis.spectra import transformed_dims
 from shardwright.errors import require
 from shardwright.geometry.boxes import ceil_div
 from shardwright.ir.builder import Builder, i64_array
@@ -103,7 +104,7 @@ class _Signal(Payload):
         return cls(
             whole=shape(x),
             element_size=element_bytes(element_type(x)),
-            pending=tuple(range(rank(x) - len(ints_attr(op, "fft_length")), rank(x))),
+            pending=tuple(transformed_dims(op)),
             kind=fft_kind(op),
             spectrum=(shape(y), element_bytes(element_type(y))),
         )
