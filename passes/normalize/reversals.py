@@ -70,7 +70,7 @@ class _Mirror:
     def __init__(self, first: Op, rw: Rewriter, may_reorder: bool) -> None:
         self._rw, self._first, self._may_reorder = rw, first, may_reorder
         require_sharded(rw, first, first.operands[0])
-        require(self._sharded_dims(first), "it reverses no sharded dimension")
+        require(bool(self._sharded_dims(first)), "it reverses no sharded dimension")
         self.steps: dict[Op, _Step] = {}
         self._mirrored: dict[Value, Dims] = {}
         self._plain: set[Value] = set()

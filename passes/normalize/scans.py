@@ -21,7 +21,7 @@ def scan_to_window(op: Op, rw: Rewriter) -> None:
 
     After: `cumsum(x)`, as a `reduce_window`
     """
-    require(plain_name(op) == SCAN and len(op.regions), "it is no scan")
+    require(plain_name(op) == SCAN and len(op.regions) > 0, "it is no scan")
     stated = op.attributes if op.name == SCAN else op.attributes["composite_attributes"]
     require(len(op.operands) == len(op.results) == 2 and _only_adds(op), "it is no plain sum")
     is_associative = "is_associative" in stated and stated["is_associative"].value

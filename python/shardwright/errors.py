@@ -6,6 +6,8 @@ import warnings
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+import numpy as np
+
 from shardwright.terminal import printable
 
 T = TypeVar("T")
@@ -80,8 +82,8 @@ class Decline(Exception):  # noqa: N818 (a refusal is no error)
 
 
 def require(found: T | None, reason: str) -> T:
-    """Return `found`, or decline if it is None or False."""
-    if found is None or found is False:
+    """Return `found`, or decline if it is None or False. Zero and `[]` count as found."""
+    if found is None or found is False or found is np.False_:
         raise Decline(reason)
     return found
 

@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 import shardwright as sw
@@ -84,6 +85,13 @@ def test_a_cycle_that_propagates_at_each_turn_ends_after_few_propagations():
     with pytest.raises(sw.CycleError, match="grow"):
         rewritten(SHARDED, "sw-apply{patterns=grow}")
     assert 50 < len(revisions) < 100
+
+
+def test_require_declines_on_any_false_but_not_on_a_zero():
+    assert require(0, "no dimension") == 0
+    for found in (None, False, np.zeros(2).any()):
+        with pytest.raises(Decline, match="nothing is set"):
+            require(found, "nothing is set")
 
 
 def test_a_chain_of_rewrites_may_propagate_once_for_each_operation():

@@ -30,3 +30,16 @@ func.func @exclusive(%x: tensor<4x8xi32>) -> tensor<4x8xi32> {
   } : (tensor<4x8xi32>, tensor<4xi32>) -> (tensor<4x8xi32>, tensor<4xi32>)
   return %sums : tensor<4x8xi32>
 }
+
+// -----
+
+// CHECK-LABEL: @without_a_body
+// CHECK: stablehlo.composite "chlo.scan"
+// WHY: scan_to_window declined stablehlo.composite: it is no scan
+func.func @without_a_body(%x: tensor<4x8xi32>, %start: tensor<4xi32>) -> tensor<4x8xi32> {
+  %sums, %total = stablehlo.composite "chlo.scan" %x, %start {decomposition = @spelled} : (tensor<4x8xi32>, tensor<4xi32>) -> (tensor<4x8xi32>, tensor<4xi32>)
+  return %sums : tensor<4x8xi32>
+}
+func.func private @spelled(%x: tensor<4x8xi32>, %start: tensor<4xi32>) -> (tensor<4x8xi32>, tensor<4xi32>) {
+  return %x, %start : tensor<4x8xi32>, tensor<4xi32>
+}
