@@ -5,6 +5,7 @@ from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import literal, producer
 from shardwright.ir.strided_boxes import take
 from shardwright.ir.types import shape
+from shardwright.ops.run_time_window import window_starts
 from shardwright.passes.normalize.access import widened
 from shardwright.rewrite.known_integers import static_starts
 from shardwright.rewrite.registry import pattern
@@ -82,7 +83,7 @@ def clamp_known_starts(op: Op, rw: Rewriter) -> None:
     After: `dynamic_update_slice(x, y, [i, 0])`
     """
     known = static_starts(op, rw)
-    for start, number in zip(_starts(op), known, strict=True):
+    for start, number in zip(window_starts(op), known, strict=True):
         if number is not None and not (
             producer(start, "stablehlo.constant") and literal(start) == number
         ):
@@ -97,11 +98,7 @@ def _is_broad(size: int, extent: int) -> bool:
     return 2 * size >= extent
 
 
-def _starts(op: Op) -> list[Value]:
-    return list(op.operands)[1 if op.name == _SLICE else 2 :]
-
-
 def _mixed(op: Op, rw: Rewriter, numbers: list[int | None]) -> list[Value | int]:
     """The starts of `op`, with those in `numbers` instead where there is one."""
-    pairs = zip(_starts(op), numbers, strict=True)
+    pairs = zip(window_starts(op), numbers, strict=True)
     return [widened(rw, start) if number is None else number for start, number in pairs]

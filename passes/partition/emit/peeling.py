@@ -18,7 +18,7 @@ def interiors(order: Sequence[LocalOp]) -> dict[LocalOp, Box]:
     found: dict[LocalOp, Box] = {}
     for node in order:
         interior = [_EVERYWHERE] * len(node.axis_groups)
-        is_peeled = isinstance(node, Select | Compute | View) and not _grows(node)
+        is_peeled = isinstance(node, Select | Compute | View) and not _is_padded(node)
         feeding = range(len(node.reads)) if is_peeled else ()
         for k in _without_boundaries(node, interior) if isinstance(node, Select) else feeding:
             for index, (lo, hi) in zip(node.reads[k], found[node.operands[k]], strict=True):
@@ -32,12 +32,12 @@ def interiors(order: Sequence[LocalOp]) -> dict[LocalOp, Box]:
     return found
 
 
-def _grows(node: LocalOp) -> bool:
+def _is_padded(node: LocalOp) -> bool:
     """Joining the parts of attention's scores would copy more than padding its queries does."""
     if not isinstance(node, Compute):
         return False
     largest = max((math.prod(operand.shape) for operand in node.node.operands), default=0)
-    return math.prod(node.node.shape) > _MUCH_LARGER * largest
+    return node.node.how.is_padded or math.prod(node.node.shape) > _MUCH_LARGER * largest
 
 
 def padded_anyway(order: Sequence[LocalOp]) -> set[LocalOp]:

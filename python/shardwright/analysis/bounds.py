@@ -20,6 +20,7 @@ from shardwright.analysis import arithmetic, ranges
 from shardwright.analysis.arithmetic import ARITHMETIC, Array
 from shardwright.analysis.integer_contents import compact
 from shardwright.analysis.integers import Integers
+from shardwright.analysis.intervals import counter_interval
 from shardwright.analysis.ranges import Range
 from shardwright.analysis.spans import Place, Spans, extremes, sources
 from shardwright.ir.mlir import Op, Value, ir
@@ -136,6 +137,8 @@ class Bounds:
         if op is not None and (op.name in ranges.FOLLOWED or op.name in ARITHMETIC):
             operands = [self.of(x, spans if rank(x) else ()) for x in op.operands]
             return self.elementwise(op, operands, spans)
+        if (counter := counter_interval(value)) is not None:
+            return ranges.fitted(ranges.between(counter.low, counter.high), element)
         return self.unknown(value)
 
     def elementwise(self, op: Op, operands: Sequence[Bound], spans: Spans) -> Bound:

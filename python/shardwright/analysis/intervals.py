@@ -8,7 +8,8 @@ import itertools
 import operator
 from dataclasses import dataclass
 
-from shardwright.analysis.loops import CountedLoop
+from shardwright.analysis.carries import carry_of
+from shardwright.analysis.loops import CountedLoop, counted_loop
 from shardwright.analysis.scalars import KEEP_NUMBER, MAX_DEPTH, Scalars
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import body, comparison, producer
@@ -129,6 +130,14 @@ class Intervals:
         if x.step is not None and y.step == 0 and x.step % y.low == 0:
             return self._line(x.first // y.low, x.step // y.low)
         return _between(x.low // y.high, x.high // y.low)
+
+
+def counter_interval(value: Value) -> Interval | None:
+    """What `value` can be, if it is a counter in the body of a loop of known length."""
+    if (carry := carry_of(value)) is None or carry.current != value or shape(value):
+        return None
+    loop = counted_loop(carry.result.owner.operation)
+    return Intervals(loop).of(value) if loop and carry.slot in loop.counters else None
 
 
 def _extreme(name: str, x: Interval, y: Interval) -> Interval:

@@ -1,19 +1,21 @@
 """Reading a window at a position that may be known only at run time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from shardwright.geometry.boxes import shift
+from shardwright.geometry.boxes import AffineAccess, shift
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.sharding import Sharding, missing, shard_count
 from shardwright.ir.types import element_type, shape
 from shardwright.ops.access import Array
-from shardwright.ops.factors import Factor, Factors
+from shardwright.ops.factors import PARALLEL, SHIFTED, Factor, Factors
 from shardwright.ops.movement import set_entry, view
 from shardwright.ops.registry import named_lowering, rule
 from shardwright.ops.rule import OpRule, Target, axes_of
 from shardwright.ops.run_time_window import (
     SLICE,
     Overlap,
+    is_shift,
     literal_starts,
     run_time_window,
     window_factors,
@@ -33,9 +35,31 @@ class DynamicSlice(OpRule):
     def factors(self, op: Op) -> Factors:
         return window_factors(op)
 
+    def xla_splits(self, op: Op, factor: Factor) -> bool:
+        return factor.kind is PARALLEL or literal_starts(op) is not None
+
+    def can_map(self, op: Op, given: Given) -> bool:
+        dims = zip(shape(op.operands[0]), shape(op.result), given(op.result).dims, strict=True)
+        shifts = (is_shift(size, extent - size, axes) for extent, size, axes in dims if axes)
+        return literal_starts(op) is not None or all(shifts)
+
     def access(self, op: Op, sharding: Sharding, target: Target) -> Sequence[Array]:
-        starts = literal_starts(op)
-        return super().access(op, sharding, target) if starts is None else [view(op, shift(starts))]
+        """A box of `dynamic_slice(x, [t], [n - 4])` is the same slice of a box that is 4 longer.
+
+        Both clamp `t` alike. Peeled, it would need a copy too, and five kernels for one.
+        """
+        if (starts := literal_starts(op)) is not None:
+            return [view(op, shift(starts))]
+        factors = self.factors(op)
+        sliding = [d for d, f in enumerate(factors) if f.kind is SHIFTED and sharding.dims[d]]
+        followed = [f for d, f in enumerate(factors) if f.kind is PARALLEL or d in sliding]
+        [array] = self.mapped(op, followed)
+        indices = list(array.indices[0])
+        for dim in sliding:
+            slack = shape(op.operands[0])[dim] - factors[dim].size
+            indices[dim] = AffineAccess(dim, window=slack + 1)
+        maps = (tuple(indices), *array.indices[1:])
+        return [replace(array, indices=maps, is_padded=bool(sliding))]
 
     def resize(self, op: Op, factors: Iterable[Factor]) -> None:
         for dim in (factor.results[0] or 0 for factor in factors):

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from shardwright.analysis.carries import carry_of
 from shardwright.analysis.value_numbering import are_equal
 from shardwright.errors import require
 from shardwright.ir.builder import Builder
@@ -63,9 +64,15 @@ def roll_across_shards(op: Op, given: Given) -> Iterator[Lowering]:
     yield Lowering(operands=needs, results=(gathered,), emit=from_whole)
 
 
-def as_roll(op: Op) -> tuple[Value, int] | None:
-    """The array that `op` rolls, and along which dimension."""
-    double = producer(op.operands[0], "stablehlo.concatenate") if op.name == SLICE else None
+def as_roll(op: Op, *, captures: bool = False) -> tuple[Value, int] | None:
+    """The array that `op` rolls, and along which dimension.
+
+    With `captures` it may lie before a loop, where JAX doubles it once for a gradient.
+    """
+    operand = op.operands[0]
+    while captures and (carry := carry_of(operand)) and carry.is_invariant:
+        operand = carry.initial
+    double = producer(operand, "stablehlo.concatenate") if op.name == SLICE else None
     if double is None or len(double.operands) != 2 or not are_equal(*double.operands):
         return None
     x = double.operands[0]

@@ -100,7 +100,7 @@ class OpRule:
         """The results as index arithmetic, if the first has `sharding`."""
         return self.mapped(op, [factor for factor in self.factors(op) if is_mapped(op, factor)])
 
-    def mapped(self, op: Op, factors: Sequence[Factor]) -> list[Array]:
+    def mapped(self, op: Op, factors: Sequence[Factor]) -> list[Mapped]:
         """The results, computed by `build` on any box along the parallel `factors`."""
 
         def emit(number: int, builder: Builder, operands: Sequence[Value], box: Shape) -> Value:

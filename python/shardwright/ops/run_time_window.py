@@ -7,7 +7,7 @@ from shardwright.errors import require
 from shardwright.ir.indexed_access import clamped_starts
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import is_constant, literal
-from shardwright.ir.sharding import Sharding
+from shardwright.ir.sharding import Axes, Sharding, shard_count
 from shardwright.ir.types import Shape, element_type, shape
 from shardwright.ops.factors import SHIFTED, WHOLE, Factors, same_dims
 from shardwright.ops.movement import resized_dims
@@ -17,6 +17,7 @@ from shardwright.spmd.index_expr import IndexExpr, clamped_start, window_dim
 from shardwright.spmd.lowering import Need
 
 SLICE, UPDATE = "stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice"
+_LEAST_PARTS = 4
 
 
 def literal_starts(op: Op) -> list[int] | None:
@@ -29,10 +30,23 @@ def window_sizes(op: Op) -> Shape:
     return shape(op.result if op.name == SLICE else op.operands[1])
 
 
+def window_starts(op: Op) -> list[Value]:
+    return list(op.operands)[1 + (op.name == UPDATE) :]
+
+
+def is_shift(size: int, slack: int, axes: Axes = ()) -> bool:
+    """Whether a halo serves a window whose start may vary by `slack`, if `axes` split it."""
+    return slack * max(shard_count(axes), _LEAST_PARTS) <= size
+
+
 def window_factors(op: Op) -> Factors:
     """Along a dimension that the window covers, any start is clamped to zero."""
-    cut = resized_dims(shape(op.operands[0]), window_sizes(op))
-    return same_dims(op, dict.fromkeys(cut, WHOLE if literal_starts(op) is None else SHIFTED))
+    extents, sizes, starts = shape(op.operands[0]), window_sizes(op), literal_starts(op)
+    kinds = {}
+    for dim in resized_dims(extents, sizes):
+        is_near = op.name == SLICE and is_shift(sizes[dim], extents[dim] - sizes[dim])
+        kinds[dim] = SHIFTED if is_near or starts is not None else WHOLE
+    return same_dims(op, kinds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +71,7 @@ class RunTimeWindow:
 
 def run_time_window(op: Op, sharding: Sharding) -> RunTimeWindow:
     """Declines unless the window of `op` has a run-time start, and cuts a sharded dimension."""
-    x, starts, sizes = (
-        op.operands[0],
-        list(op.operands)[1 + (op.name == UPDATE) :],
-        window_sizes(op),
-    )
+    x, starts, sizes = op.operands[0], window_starts(op), window_sizes(op)
     partial = resized_dims(shape(x), sizes)
     require(not all(is_constant(starts[dim]) for dim in partial), "no start is run-time")
     cut = [dim for dim in partial if sharding.dims[dim]]

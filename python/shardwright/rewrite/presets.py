@@ -17,6 +17,7 @@ _STAGES = (
     "sw-broadcasts",
     "sw-projections",
     "sw-unflatten",
+    "sw-shifts",
     "sw-indexing",
     "sw-whole-axis",
     "sw-transforms",

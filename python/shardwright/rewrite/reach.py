@@ -182,9 +182,13 @@ def _covering(
     runs = zip(first[is_fixed, 0], last[is_fixed, 0] + 1, strict=True)
     fixed = tuple(sorted({index for run in runs for index in range(*run)}))
     offsets, lengths, period = (first - origins)[moves], (last - first)[moves] + 1, plain.period
-    # Around the circle, the window starts after the widest gap between the offsets in use.
-    seen, _ = np.unique(offsets % period, return_counts=True)  # this sorts: hashing takes seconds
-    start = int(seen[np.argmax((seen - np.roll(seen, 1) - 1) % period)])
-    width = int(((offsets - start) % period + lengths).max())
+    start, width = covering_arc(offsets, lengths, period)
     low = start - (start + (width - plain.step + period) // 2) // period * period
     return Tiling(plain.extent, plain.groups, low, low + width, fixed)
+
+
+def covering_arc(offsets: Indices, lengths: Indices | int, period: int) -> tuple[int, int]:
+    """The start and width of an arc that holds these runs. It starts after their widest gap."""
+    seen, _ = np.unique(offsets % period, return_counts=True)  # this sorts: hashing takes seconds
+    start = int(seen[np.argmax((seen - np.roll(seen, 1) - 1) % period)])
+    return start, int(((offsets - start) % period + lengths).max())

@@ -176,3 +176,54 @@ def own_windows(w, x):
 def roll_gradient(w, x):
     rolled = f"lambda u: jnp.roll(u, {w.integer()}, {w.dim(x)})"
     return f"jax.vjp({rolled}, {x})[1]({w.like(x.shape)})[0]"
+
+
+def _few_cells(w, extent, source):
+    """An integer that takes a few neighbouring values, as `source` decides."""
+    k, base = w.pick(1, 1, 2, 3), w.pick(0, 0, 0, 1, extent // 2, -extent, extent - 1)
+    near = w.pick(
+        f"jnp.clip({source}, -{k}, {w.pick(0, k)})",
+        f"({source} % {k + 1})",
+        f"({source} % {2 * k + 1} - {k})",
+        f"jnp.sign({source})",
+        f"jnp.where({source} % 2 == 0, {k}, -1)",
+        f"jnp.array([0, {k}, -1])[{source} % 3]",
+        f"({source}.astype('{w.pick('uint8', 'uint32', 'int8')}') % {k + 1}).astype('int32')",
+    )
+    return f"({near} + {base})"
+
+
+@family(3, "nesting")
+def near_shifts(w, x):
+    """Rolls, windows and updates that move by a few cells, once or in each trip of a loop."""
+    dims = sorted(w.shuffled(range(x.rank))[: w.between(1, 2)])
+    in_loop = w.one_in(2)
+
+    def starts(others="0"):
+        sources = ["t", "t", "(t // 2)", "(t + i)"] if in_loop else ["i", "j"]
+        near = {dim: _few_cells(w, x.shape[dim], w.pick(*sources)) for dim in dims}
+        near |= {dims[0]: w.pick("t", "t - 2")} if in_loop and w.one_in(2) else {}
+        return [near.get(dim, others) for dim in range(x.rank)]
+
+    def listed(items):
+        return f"[{', '.join(items)}]"
+
+    k, mode = w.pick(1, 2, 3), w.pick("wrap", "edge", "reflect")
+    widths = [(k, k) if dim in dims else (0, 0) for dim in range(x.rank)]
+    short = [max(n - w.pick(1, 2, 4), 1) if d in dims else n for d, n in enumerate(x.shape)]
+    if w.one_in(4):
+        short[w.dim(x)] = 1
+    source = w.pick("u", x.name)
+    window = f"lax.dynamic_slice({source}, {listed(starts())}, {short})"
+    step = w.pick(
+        *[f"jnp.roll({source}, {listed(starts()[d] for d in dims)}, {dims})"] * 2,
+        f"lax.dynamic_slice(jnp.pad({source}, {widths}, {mode!r}), {listed(starts())}, {x.shape})",
+        f"lax.dynamic_update_slice(u, {w.pick(window, w.like(short))}, {listed(starts('j'))})",
+        f"u.at{along(dims[0], f'(jnp.arange({x.shape[dims[0]]}) + {starts()[dims[0]]})')}.get()",
+    )
+    step = f"(lambda a, b: {w.combine('a', 'b')})({step}, u)" if w.one_in(2) else step
+    loop = f"lax.fori_loop({w.pick(0, 0, 1)}, {w.pick(2, 3, 5)}, lambda t, u: {step}, {x})"
+    f = f"lambda {x}: " + (loop if in_loop else f"(lambda u: {step})({x})")
+    if {"sums", "inexact", "real"} <= w.traits and w.one_in(3):
+        return f"jax.vjp({f}, {x})[1]({w.like(x.shape)})[0]"
+    return f"({f})({x})"

@@ -129,6 +129,7 @@ SAMPLES = {
     "DynamicSlice": [
         (window, GRID, index),
         (lambda x: window(x, 3), GRID),
+        (lambda x, t: window(x, t, len(x) - 1), GRID, index),
         (lambda x, t: jnp.roll(x, t, 0), GRID, index),
     ],
     "DynamicUpdate": [
