@@ -21,6 +21,10 @@ def whole(x):
     return x.astype(jnp.int32)
 
 
+def bits(x):
+    return x.view(jnp.uint32)
+
+
 @pytest.mark.parametrize(
     ("index", "most"),
     [
@@ -34,6 +38,15 @@ def whole(x):
         (lambda i, x: abs(i + whole(x) % 5 - 2), 5),
         (lambda i, x: jnp.where(x > 0, i + 3, i[::-1]), 2),
         (lambda i, x: i.astype(jnp.int8) * 5 + (whole(x) & 1).astype(jnp.int8), 2),
+        (lambda i, x: i + jnp.stack([x, x * x, 1 - x]).argmin(0), 3),
+        (lambda i, x: i + jnp.argsort(jnp.stack([x, x * x, 1 - x]), 0)[1], 3),
+        (lambda i, x: i + jnp.array([-1, 0, 2])[whole(x)], 4),
+        (lambda i, x: i + jnp.take(jnp.array([-1, 0, 2]), whole(x) & 1), 4),
+        (lambda i, x: i - (x > 2).any(), 2),
+        (lambda i, x: i + jax.lax.cond(x[0] > 0, lambda: 2, lambda: -1), 4),
+        (lambda i, x: i + (bits(x) >> 30 | 4).astype(jnp.int32), 4),
+        (lambda i, x: i + whole(4 * jax.random.uniform(jax.random.key(bits(x)[0]), (N,))), 4),
+        (lambda i, x: i + whole(jax.random.uniform(jax.random.key(0), (N,), "bfloat16", -3, 2)), 6),
         (lambda i, x: jnp.stack([i, 2 * i])[1].reshape(6, 8).T.reshape(N) + whole(jnp.sign(x)), 3),
     ],
 )

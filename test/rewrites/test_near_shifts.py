@@ -97,6 +97,16 @@ def test_a_counter_bounds_the_indices_of_a_gather():
     assert check(fun, LINE, (FIELD, ROWS), out=ROWS, quick=True).traffic == (2, 2 * ROW)
 
 
+def test_water_flows_to_the_lowest_neighbour():
+    def fun(height):
+        lowest = jnp.stack([jnp.roll(height, k, 0) for k in (1, 0, -1)]).argmin(0)
+        i, j = jnp.indices(height.shape)
+        return jnp.zeros_like(height).at[(i + jnp.array([-1, 0, 1])[lowest]) % N, j].add(height)
+
+    outcome = check(fun, LINE, (sample((N, WIDTH), "int32"), ROWS), out=ROWS, quick=True)
+    assert outcome.traffic == (4, 4 * ROW)
+
+
 def test_a_result_with_no_stated_sharding_stays_sharded():
     outcome = check(cropped, LINE, (FIELD, ROWS), ONE, quick=True)
     assert outcome.compiled.output_shardings.spec == ROWS

@@ -22,6 +22,7 @@ from shardwright.analysis.integer_contents import compact
 from shardwright.analysis.integers import Integers
 from shardwright.analysis.intervals import counter_interval
 from shardwright.analysis.ranges import Range
+from shardwright.analysis.selections import candidates
 from shardwright.analysis.spans import Place, Spans, extremes, sources
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import int_attr, literal, producer
@@ -71,6 +72,12 @@ def as_range(found: Bound) -> Range:
     low, high = (end.astype(np.float64) for end in (found.numbers.min(0), found.numbers.max(0)))
     is_vague = np.maximum(abs(low), abs(high)) >= 2.0**53
     return ranges.between(np.where(is_vague, -np.inf, low), np.where(is_vague, np.inf, high))
+
+
+def _is_followed(op: Op) -> bool:
+    if op.name == "stablehlo.bitcast_convert":  # between other widths it is not elementwise
+        return shape(op.operands[0]) == shape(op.result)
+    return op.name in ranges.FOLLOWED or op.name in ARITHMETIC
 
 
 class Bounds:
@@ -134,11 +141,19 @@ class Bounds:
         if op is not None and op.name == "stablehlo.iota":
             span = spans[int_attr(op, "iota_dimension")]
             return ranges.fitted(ranges.between(span.first, span.last), element)
-        if op is not None and (op.name in ranges.FOLLOWED or op.name in ARITHMETIC):
+        if op is not None and _is_followed(op):
             operands = [self.of(x, spans if rank(x) else ()) for x in op.operands]
             return self.elementwise(op, operands, spans)
+        return self._of_integers(op, value, spans) if is_integer(element) else self.unknown(value)
+
+    def _of_integers(self, op: Op | None, value: Value, spans: Spans) -> Bound:
+        """Floats are not followed this far, which would lead through most of a program."""
+        element = element_type(value)
         if (counter := counter_interval(value)) is not None:
             return ranges.fitted(ranges.between(counter.low, counter.high), element)
+        places = [] if op is None else candidates(op, value, spans)
+        if places and all(element_type(x) == element for x, _ in places):
+            return ranges.hull(*(self.range(*place) for place in places))
         return self.unknown(value)
 
     def elementwise(self, op: Op, operands: Sequence[Bound], spans: Spans) -> Bound:

@@ -104,6 +104,8 @@ def apply(op: Op, operands: Sequence[Range]) -> Range:
             return _compare(op, x, y)
         case "convert", [x]:
             return _convert(x, element)
+        case "bitcast_convert", [x]:
+            return _as_floats(x, element_type(op.operands[0]), element)
         case "clamp", [low, x, high]:
             return _rising(np.minimum, _rising(np.maximum, x, low), high)
         case "minimum" | "maximum", [x, y]:
@@ -182,6 +184,12 @@ def _on_integers(name: str, x: Range, y: Range | None = None) -> Range | None:
     if y is not None and name == "and":
         masks = [np.where(each.low >= 0, each.high, np.nan) for each in (x, y)]
         return between(0, np.fmin(*masks))
+    if y is not None and name in ("or", "shift_right_logical"):
+        if name == "or":
+            low, high = np.maximum(x.low, y.low), x.high + y.high
+        else:
+            low, high = np.floor(x.low * 0.5**y.high), np.floor(x.high * 0.5**y.low)
+        return between(np.where((x.low >= 0) & (y.low >= 0), low, np.nan), high)
     found = _on_numbers(name, x, y)
     if found is not None and y is not None and name == "remainder":
         most = np.maximum(abs(y.low), abs(y.high)) - 1
@@ -229,6 +237,18 @@ def _convert(x: Range, element: Type) -> Range:
     return fitted(x, element)
 
 
+def _as_floats(bits: Range, given: Type, element: Type) -> Range:
+    """Positive floats rise with their bits. `random.uniform` draws the bits of one from 1 to 2."""
+    stored = dtype(element) if isinstance(element, ir.FloatType) else None
+    if stored is None or not is_integer(given) or not given.width == element.width in (16, 32):
+        return anything(element)
+    word = np.dtype(f"u{stored.itemsize}")
+    if bits.low.min() < 0 or bits.high.max() >= np.array(np.inf, stored).view(word):
+        return anything(element)
+    low, high = (end.astype(word).view(stored) for end in bits[:2])
+    return fitted(between(low, high), element)
+
+
 _ROUNDINGS: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -239,8 +259,8 @@ _BOUNDED = {"tanh": (-1, 1), "sine": (-1, 1), "cosine": (-1, 1), "logistic": (0,
 FOLLOWED = frozenset(
     f"{'chlo' if name == 'erf' else 'stablehlo'}.{name}"
     for name in (
-        *"""abs add and clamp compare convert divide maximum minimum multiply negate not or
-        remainder select sign subtract""".split(),
+        *"""abs add and bitcast_convert clamp compare convert divide maximum minimum multiply negate
+        not or remainder select shift_right_logical sign subtract""".split(),
         *_ROUNDINGS,
         *_BOUNDED,
     )

@@ -14,6 +14,8 @@ def _near(w, shape, dim, extent):
         f"({real} * 4).astype('int32') % {2 * width + 1} - {width}",
         f"jnp.clip(({real} * 4).astype('int32') + i, -{width}, {w.pick(0, width)})",
         f"jnp.where({real} > 0.5, {width}, -1)",
+        f"jnp.array([1, -{width}, 0])[jnp.stack([{real}, 1 - {real}, 0 * {real} + 0.6]).argmax(0)]",
+        f"({real}.view('uint32') >> 30 | {w.pick(0, 1)}).astype('int32') - 1",
         f"np.arange({shape[dim]}).reshape({with_extent((1,) * len(shape), dim, -1)}) * 7 % 3 - 1",
     ]
     index = w.pick(
@@ -186,6 +188,10 @@ def _few_cells(w, extent, source):
         f"({source} % {k + 1})",
         f"({source} % {2 * k + 1} - {k})",
         f"jnp.sign({source})",
+        f"jnp.argmax((jnp.arange({k + 1}) * 5 + {source}) % 7)",
+        f"jnp.argsort((jnp.arange({k + 1}) * 5 + {source}) % 7)[0]",
+        f"lax.cond({source} > 1, lambda: {k}, lambda: -1)",
+        f"({k} * jax.random.uniform(jax.random.key({source}), (), 'float32', -1)).astype('int32')",
         f"jnp.where({source} % 2 == 0, {k}, -1)",
         f"jnp.array([0, {k}, -1])[{source} % 3]",
         f"({source}.astype('{w.pick('uint8', 'uint32', 'int8')}') % {k + 1}).astype('int32')",
@@ -206,7 +212,7 @@ def near_shifts(w, x):
         return [near.get(dim, others) for dim in range(x.rank)]
 
     def listed(items):
-        return f"[{', '.join(items)}]"
+        return f"[{', '.join(f'jnp.int32({each})' for each in items)}]"
 
     k, mode = w.pick(1, 2, 3), w.pick("wrap", "edge", "reflect")
     widths = [(k, k) if dim in dims else (0, 0) for dim in range(x.rank)]
