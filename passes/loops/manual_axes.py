@@ -29,7 +29,10 @@ def choose_manual_axes(
     every = free_axes(found.loop, next(iter(shardings.values())).mesh)
     if not elsewhere:
         return every
-    if (obstacle := _obstacle(found, elsewhere, shard_count(every) // shard_count(axes))) is None:
+    obstacle = _obstacle(found, elsewhere, shard_count(every) // shard_count(axes))
+    if found.windowed and found.extent % shard_count(axes):
+        obstacle = "it writes windows for an uneven number of rows"
+    if obstacle is None:
         return axes
     # XLA splits the work along the other axes, and the rewrite would along `axes` alone.
     is_slower = any(shard_count(s.axes) > shard_count(axes) for s in elsewhere.values())

@@ -39,11 +39,13 @@ def regroup_summed_batches(op: Op, rw: Rewriter) -> None:
 def map_own_rows(op: Op, rw: Rewriter) -> None:
     """Let each device run the iterations whose rows it holds.
 
+    Iterations that read windows near their own position get a halo.
+
     Before: `for i in range(n): y[i] = f(all_gather(x)[i])`
 
     After: `for i in range(n // devices): y_block[i] = f(x_block[i])`
     """
-    loop_over_own_rows(as_map(op), rw, exact=True)
+    loop_over_own_rows(as_map(op, windows=True), rw, exact=True)
 
 
 @pattern("sum_own_rows", _WHILE, group="sw-loops", exact=False)
@@ -54,4 +56,4 @@ def sum_own_rows(op: Op, rw: Rewriter) -> None:
 
     After: `for i in range(n // devices): part += f(x_block[i])`, then `total += all_reduce(part)`
     """
-    loop_over_own_rows(as_map(op), rw, exact=False)
+    loop_over_own_rows(as_map(op, windows=True), rw, exact=False)

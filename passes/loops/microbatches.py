@@ -114,7 +114,7 @@ def _has_split_weights(found: RowMap, dealer: Dealer) -> bool:
 
 def _is_map(loop: Op) -> bool:
     try:
-        return bool(as_map(loop))
+        return bool(as_map(loop, windows=True))
     except Decline:
         return False
 

@@ -1,5 +1,8 @@
 """A map over a sharded dimension, which XLA would gather and then run in full on every device."""
 
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
 from shardwright.errors import require
 from shardwright.ir.manual import free_axes, manual_region
 from shardwright.ir.mlir import Op, Value
@@ -8,40 +11,69 @@ from shardwright.ir.sharding import Axes, Mesh, are_whole, replicated, shard_cou
 from shardwright.ir.types import element_type, rank, shape, size_in_bytes, tensor, with_extent
 from shardwright.passes.loops.annotations import drop_axes, loop_shardings
 from shardwright.passes.loops.manual_axes import choose_manual_axes, pin_indexing
+from shardwright.passes.loops.map_windows import WindowedOperand, swept_operands, with_windows
 from shardwright.passes.loops.maps import RowMap, final_values, repeat
 from shardwright.passes.loops.traffic import REORDERS, MapInterface
+from shardwright.rewrite.known_integers import integers
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.collectives import reduced_as
+from shardwright.spmd.monoid import SUM
 from shardwright.spmd.split_reductions import accumulator, reduce_sharded, widen
 
 
 def loop_over_own_rows(found: RowMap, rw: Rewriter, exact: bool) -> None:
     """Give each device the iterations whose rows it holds. The body may be anything."""
     shardings = loop_shardings(found.loop, rw)
-    inputs = [table for table in found.tables if not table.is_overwritten]
-    split = [t for t in inputs if t.outer in shardings and shardings[t.outer].dims[t.dim]]
-    largest = max(split, key=lambda table: size_in_bytes(table.outer), default=None)
-    largest = require(largest, "the rows that it reads are not sharded")
-    mesh, axes = shardings[largest.outer].mesh, shardings[largest.outer].dims[largest.dim]
+
+    def split(arrays: Iterable[tuple[Value, int]]) -> list[tuple[Value, int]]:
+        return [(x, dim) for x, dim in arrays if x in shardings and shardings[x].dims[dim]]
+
+    inputs = [(table.outer, table.dim) for table in found.tables if not table.is_overwritten]
+    swept = split(swept_operands(found))
+    largest = max(split(inputs) or swept, key=lambda pair: size_in_bytes(pair[0]), default=None)
+    x, dim = require(largest, "the rows that it reads are not sharded")
+    mesh, axes = shardings[x].mesh, shardings[x].dims[dim]
+    require(bool(split(inputs)) or found.extent >= shard_count(axes), "it has too few iterations")
     require(are_whole(axes), "its rows are split by part of an axis")
     require(not (exact and found.reorders_floats), REORDERS)
-    traffic = MapInterface.of(found, [(t.outer, t.dim) for t in inputs], exact)
+    found, windows = with_windows(found, axes, shardings, integers(rw))
+    inputs += swept + [(each.outer, each.dim) for each in windows if not each.is_total]
+    traffic = MapInterface.of(found, inputs, exact)
+    written = [(each.written.result, each.dim) for each in windows if each.written]
+    traffic = replace(traffic, outputs=[*traffic.outputs, *written])
     traffic.require_saving(rw, axes)
     manual = choose_manual_axes(found, traffic, rw, shardings, axes)
-    rw.replace(found.loop, *final_values(rw, found, _emit(rw, found, mesh, axes, manual)))
+    results = _emit(rw, found, windows, mesh, axes, manual)
+    for (old, along), new in zip(traffic.outputs, results, strict=False):
+        if old in shardings:  # XLA may have split it along another dimension
+            rw.run.shardings().assume(new, shardings[old].without(axes).with_axes({along: axes}))
+    rw.replace(found.loop, *final_values(rw, found, results))
     rw.estimate_shardings()  # the results are sharded now, which a following map must see
 
 
-def _emit(rw: Rewriter, found: RowMap, mesh: Mesh, axes: Axes, manual: Axes) -> list[Value]:
+def _emit(
+    rw: Rewriter,
+    found: RowMap,
+    windows: Sequence[WindowedOperand],
+    mesh: Mesh,
+    axes: Axes,
+    manual: Axes,
+) -> list[Value]:
     shards = shard_count(axes)
     block = -(-found.extent // shards)
     in_step = manual != free_axes(found.loop, mesh)
     layouts = {t.inner: split_along(mesh, rank(t.outer), t.dim, axes) for t in found.tables}
     inputs = {t.inner: (t.outer, layouts[t.inner]) for t in found.tables if not t.is_overwritten}
     inputs |= {name: (v, replicated(mesh, rank(v))) for name, v in found.shared.items()}
+    for each in windows:
+        layouts[each.inner] = split_along(mesh, rank(each.outer) + 1, each.dim, axes)
+        if not each.is_total:
+            inputs[each.inner] = each.tiling.windows(rw, each.outer, each.dim), layouts[each.inner]
     # Unlike `partition_id`, this works while other axes are left to Shardy.
     shard_indices = (rw.iota([shards], 0), split_along(mesh, 1, 0, axes))
     outputs = [(t.outer.type, layouts[t.inner]) for t in found.tables if t.written]
+    written = [each for each in windows if each.written]
+    outputs += [(tensor(each.grouped_shape, each.element), layouts[each.inner]) for each in written]
     for total in found.totals:
         like = total.carry.result
         stacked = tensor((shards, *shape(like)), accumulator(total.monoid, element_type(like)))
@@ -57,7 +89,18 @@ def _emit(rw: Rewriter, found: RowMap, mesh: Mesh, axes: Axes, manual: Axes) -> 
             like = total.carry.current
             wide = accumulator(total.monoid, element_type(like))
             values[like] = total.monoid.full(rw, shape(like), wide)
-        offset = rw.elementwise("multiply", rw.reshape(blocks[-1], ()), rw.index(block))
+        for each in windows:
+            values[each.inner] = (
+                SUM.full(rw, each.local_shape, each.element)
+                if each.is_total
+                else rw.reshape(values[each.inner], each.local_shape)
+            )
+        device = rw.reshape(blocks[-1], ())
+        offset = rw.elementwise("multiply", device, rw.index(block))
+
+        def finish(copies: dict[Value, Value]) -> None:
+            for each in windows:
+                each.localize(rw, copies, device)
 
         def local(row: int) -> Value:
             ahead = rw.elementwise("subtract", rw.index(row), offset)
@@ -70,21 +113,20 @@ def _emit(rw: Rewriter, found: RowMap, mesh: Mesh, axes: Axes, manual: Axes) -> 
         first, last = sorted((found.rows[0], found.rows[-1]))
         is_ragged = len(found.rows) != shards * block
         start, stop = local(first), local(last + 1)
-        if in_step or not is_ragged:
-            loop = repeat(rw, found, rw.index(0), rw.index(block), values, trip_of)
-        else:
-            loop = repeat(rw, found, start, stop, values, trip_of)
+        ends = (rw.index(0), rw.index(block)) if in_step or not is_ragged else (start, stop)
+        loop = repeat(rw, found, *ends, values, trip_of, finish=finish)
         _widen_totals(rw, loop, len(found.totals))
         if in_step and is_ragged:
             _skip_padding(rw, loop, len(found.totals), stop)
         drop_axes(loop, rw, manual)
         if in_step:
             pin_indexing(found.loop, loop, rw, mesh, manual)
-        results = list(loop.results)[1:]
-        tables = len(results) - len(found.totals)
-        return [*results[:tables], *(rw.reshape(v, (1, *shape(v))) for v in results[tables:])]
+        made = zip(list(loop.results)[1:], outputs, strict=True)
+        return [rw.reshape(x, layout.local_shape(whole.shape)) for x, (whole, layout) in made]
 
     results = manual_region(rw, [*inputs.values(), shard_indices], outputs, run_locally, manual)
+    for index, each in enumerate(written, len(results) - len(found.totals) - len(written)):
+        results[index] = each.joined(rw, results[index])
     for index, total in enumerate(found.totals, len(results) - len(found.totals)):
         parts = results[index]
         if reduced_as(total.monoid, element_type(parts)) is None:

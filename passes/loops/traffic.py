@@ -66,11 +66,15 @@ class MapInterface:
             return size_in_bytes(value) if size(value) < size_in_bytes(value) else 0
 
         moved = list(filter(is_split, self.shared))
+        # Where XLA leaves shared operands split, it has to reduce each row that it makes of them.
+        made = sum(size(value) for value, _ in self.outputs if not is_split(value))
+        reduced = min(made, sum(map(size, dict.fromkeys(moved))))
         moved += [value for value, dim in self.inputs if is_split(value, but=dim)]
         for value, dim in self.outputs:
             moved += _needed_whole(rw, value, dim, axes, self.exact)
         gathered = list(dict.fromkeys(value for value, _ in self.inputs if is_split(value)))
         stock = [Transfer.over(_GATHER, axes, size(value)) for value in gathered]
+        stock += [Transfer.over(_GATHER, axes, reduced)] if reduced else []
         ours = [Transfer.over(_GATHER, axes, size(value)) for value in dict.fromkeys(moved)]
         if self.totals:  # XLA combines their all-reduces
             ours.append(Transfer.over("all-reduce", axes, sum(map(size, self.totals))))
@@ -125,6 +129,6 @@ def _scans_in_order(loop: Op, slot: int, exact: bool) -> bool:
     if not (carry.is_invariant and trip_count(loop) == shape(carry.initial)[0]):
         return False
     try:
-        return as_map(loop).reorders_floats and exact
+        return as_map(loop, windows=True).reorders_floats and exact
     except Decline:
         return True

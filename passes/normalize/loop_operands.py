@@ -1,10 +1,9 @@
 """Spellings that hide what a loop carries, counts or runs over."""
 
-import itertools
-
 from shardwright.analysis.carries import carry_at, unconstrained
 from shardwright.analysis.intervals import Intervals
 from shardwright.analysis.loops import before_loop, counted_loop
+from shardwright.analysis.trips import MOST_TRIPS
 from shardwright.errors import require
 from shardwright.ir.mlir import Op
 from shardwright.ir.ops import body, int_attr, ints_attr, producer, terminator, users
@@ -15,7 +14,6 @@ from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 
 _WHILE = "stablehlo.while"
-_MOST_TRIPS = 1 << 16
 
 
 @pattern("carry_past_barrier", "stablehlo.optimization_barrier", group="sw-normalize")
@@ -53,18 +51,19 @@ def arange_to_counter(op: Op, rw: Rewriter) -> None:
     )
     require(loop.name == _WHILE and op.block == body(loop, 1), "it is in no loop's body")
     table, start = require(before_loop(op.operands[0], loop), reason), op.operands[1]
-    require(1 < shape(table)[0] <= _MOST_TRIPS, reason)
-    numbers = require(integers(rw).array(table), reason).tolist()
-    step = numbers[1] - numbers[0]
+    require(1 < shape(table)[0] <= MOST_TRIPS, reason)
+    numbers = require(integers(rw).array(table), reason)
+    first, second = numbers[:2].tolist()
+    step = second - first
     require(step in integer_range(element) and step != 0, reason)
-    require(all(b - a == step for a, b in itertools.pairwise(numbers)), reason)
+    require((numbers[1:] - numbers[:-1] == numbers[1:2] - numbers[:1]).all(), reason)
     places = Intervals(require(counted_loop(loop), "its number of trips is unknown")).of(start)
     require(places.low >= 0 and places.high < len(numbers), "its start may be out of bounds")
     number = rw.convert(start, element)
     if step != 1:
         number = rw.elementwise("multiply", number, rw.constant(step, element))
-    if numbers[0]:
-        number = rw.elementwise("add", number, rw.constant(numbers[0], element))
+    if first:
+        number = rw.elementwise("add", number, rw.constant(first, element))
     rw.replace(op, rw.reshape(number, (1,)))
 
 

@@ -1,6 +1,6 @@
 """Evaluating integer scalars for many cases at once: every iteration, or every device."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardwright.analysis.arithmetic import ARITHMETIC, compute, wrap
 from shardwright.analysis.carries import carry_of
-from shardwright.ir.mlir import Value
-from shardwright.ir.ops import body, literal, producer, terminator
-from shardwright.ir.types import element_type, is_integer, is_static_tensor, shape, storage
+from shardwright.ir.mlir import Op, Value
+from shardwright.ir.ops import body, ints_attr, literal, producer, terminator
+from shardwright.ir.types import element_type, is_integer, is_static_tensor, rank, shape, storage
 
 Cases = NDArray[Any]
 """One number for each case, or a single number of rank 0 that holds for all."""
@@ -27,6 +27,7 @@ class Scalars:
             value: wrap(np.asarray(cases), element_type(value)) for value, cases in known.items()
         }
         self._partitions = partitions
+        self._entries: dict[tuple[Value, int], Cases | None] = {}
 
     def __call__(self, value: Value, depth: int = 0) -> Cases | None:
         if value not in self._found:
@@ -58,8 +59,31 @@ class Scalars:
             result = self(terminator(body(op)).operands[0], depth + 1)
         elif name in KEEP_NUMBER:
             result = self(op.operands[0], depth + 1)
+        elif name == "slice" and rank(value) == 1:
+            result = self._entry(op.operands[0], ints_attr(op, "start_indices")[0], depth + 1)
         elif op.name in ARITHMETIC:
-            operands = [self(operand, depth + 1) for operand in op.operands]
-            known = [operand for operand in operands if operand is not None]
-            result = compute(op, known) if len(known) == len(operands) else None
+            result = _computed(op, [self(operand, depth + 1) for operand in op.operands])
         return None if result is None else wrap(np.asarray(result), element)
+
+    def _entry(self, vector: Value, place: int, depth: int) -> Cases | None:
+        """One component of an index vector, as `vmap` makes of the starts of a window."""
+        if shape(vector) in ((), (1,)):
+            return self(vector, depth)
+        if (op := producer(vector)) is None or depth > MAX_DEPTH:
+            return None
+        if (vector, place) not in self._entries:
+            found = None
+            if (contents := literal(vector)) is not None:
+                found = np.asarray(contents[place]) if is_integer(element_type(vector)) else None
+            elif op.name == "stablehlo.concatenate" and len(op.operands) == shape(vector)[0]:
+                is_plain = all(shape(x) == (1,) for x in op.operands)
+                found = self(op.operands[place], depth + 1) if is_plain else None
+            elif op.name in ARITHMETIC and is_integer(element_type(vector)):
+                found = _computed(op, [self._entry(x, place, depth + 1) for x in op.operands])
+            self._entries[vector, place] = found
+        return self._entries[vector, place]
+
+
+def _computed(op: Op, operands: Sequence[Cases | None]) -> Cases | None:
+    known = [operand for operand in operands if operand is not None]
+    return compute(op, known) if len(known) == len(operands) else None

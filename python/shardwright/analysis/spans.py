@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardwright.analysis.carries import carry_at, carry_of, unconstrained
-from shardwright.analysis.intervals import Intervals
+from shardwright.analysis.carries import carry_at, carry_of
 from shardwright.analysis.loops import counted_loop
+from shardwright.analysis.trips import filled_rows, sole_update
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import CONSTRAINTS, int_attr, ints_attr, producer
 from shardwright.ir.types import Shape, shape
@@ -101,21 +101,12 @@ def _stacked(loop: Op, slot: int, spans: Spans) -> list[Place] | None:
     carry = carry_at(loop, slot)
     if carry.is_invariant:
         return [(carry.initial, spans)]
-    update = producer(unconstrained(carry.next), "stablehlo.dynamic_update_slice")
-    if update is None or unconstrained(update.operands[0]) != carry.current:
+    if (update := sole_update(loop, slot)) is None:
         return None
+    is_filled = (counted := counted_loop(loop)) and filled_rows(counted, update)
     written = _window_of(update.operands[1], carry.result, spans)
     # Always two, since a single source would make the rows of different trips one element.
-    return [written if _fills(loop, update) else (carry.initial, spans), written]
-
-
-def _fills(loop: Op, update: Op) -> bool:
-    """Whether the trips of `loop` write every row."""
-    whole, part = shape(update.result), shape(update.operands[1])
-    if (counted := counted_loop(loop)) is None or part != (1, *whole[1:]):
-        return False
-    rows = Intervals(counted).progression(update.operands[2])
-    return counted.trips == whole[0] and rows in (range(whole[0]), range(whole[0])[::-1])
+    return [written if is_filled else (carry.initial, spans), written]
 
 
 def _parts(op: Op, spans: Spans) -> Iterator[Place]:

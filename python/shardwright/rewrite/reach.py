@@ -181,10 +181,8 @@ def _covering(
         return None
     runs = zip(first[is_fixed, 0], last[is_fixed, 0] + 1, strict=True)
     fixed = tuple(sorted({index for run in runs for index in range(*run)}))
-    offsets, lengths, period = (first - origins)[moves], (last - first)[moves] + 1, plain.period
-    start, width = covering_arc(offsets, lengths, period)
-    low = start - (start + (width - plain.step + period) // 2) // period * period
-    return Tiling(plain.extent, plain.groups, low, low + width, fixed)
+    offsets, lengths = (first - origins)[moves], (last - first)[moves] + 1
+    return replace(plain.around(*covering_arc(offsets, lengths, plain.period)), fixed=fixed)
 
 
 def covering_arc(offsets: Indices, lengths: Indices | int, period: int) -> tuple[int, int]:

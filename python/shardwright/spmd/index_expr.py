@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shardwright.analysis.loops import Counter
 from shardwright.ir.builder import Builder
 from shardwright.ir.mlir import Value, ir
-from shardwright.ir.types import element_type, rank, scalar_type, shape, with_extent
+from shardwright.ir.types import element_type, rank, scalar_type, shape, with_extent, wrapped
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,11 @@ def clamped_start(
 ) -> IndexExpr:
     """Where StableHLO puts a window of `size` elements that is asked to begin at `start`."""
     return clamped(builder, start, 0, dims[dim] - size, index_type(dims))
+
+
+def counter_in_trip(builder: Builder, counter: Counter, trip: Value, element: ir.Type) -> Value:
+    step = wrapped(counter.step, counter.numbers)
+    return (IndexExpr(builder, builder.convert(trip, element)) * step + counter.start).value
 
 
 def window_dim(builder: Builder, x: Value, dim: int, start: IndexExpr, size: int) -> Value:

@@ -67,6 +67,11 @@ class Tiling:
             start = distance * self.step
             yield distance, max(self.low - start, 0), min(self.high - start, self.step)
 
+    def around(self, start: int, width: int) -> "Tiling":
+        """The windows from `start`, less the whole periods that keep them from their groups."""
+        low = start - (start + (width - self.step + self.period) // 2) // self.period * self.period
+        return Tiling(self.extent, self.groups, low, low + width)
+
     def joined(self, other: "Tiling") -> "Tiling":
         """The windows that hold both."""
         low, high = min(self.low, other.low), max(self.high, other.high)

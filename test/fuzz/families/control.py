@@ -1,5 +1,7 @@
 """Steps that call a function: loops, branches, `vmap` and gradients."""
 
+from dataclasses import replace
+
 from fuzz.writer import family, without_dim
 
 
@@ -72,6 +74,50 @@ def unrolled_map(w, x):
     f = w.function(row, without="placing")
     scan = f"lax.scan(lambda _, r: (None, {f}(r)), None, {table}, unroll={w.pick(3, 3, 2, 5, 7)})"
     return f"{scan}[1]"
+
+
+def _windowed_map(w, x):
+    """A function and its argument. Each trip reads windows near its own position."""
+    hop, trips = w.pick(1, 1, 2, 3), w.mesh.size * w.pick(1, 2, 3, 4) - w.pick(0, 0, 0, 1)
+    length, trips = max(hop * trips + w.pick(0, 0, 0, 1, 2), 1), max(trips, 1)
+    size, rest = min(hop + w.pick(0, 0, 1, 2), length), (w.pick(2, 4, 6),) * w.between(0, 1)
+    array, f = w.laid_out(x, (length, *rest), 0), w.function((size, *rest), (hop, *rest), "placing")
+
+    def window():
+        start = f"(t * {hop} + {w.pick(0, 0, -1, 1, -2)})"
+        start = w.pick(start, start, f"jnp.maximum({start}, 0)", f"({start} % {length})")
+        start = f"({length - size} - {start})" if w.one_in(8) else start
+        return f"lax.dynamic_slice_in_dim(u, {start}, {size})"
+
+    both = f"(lambda a, b: {w.combine('a', 'b')})"
+    made = f"{f}({w.pick(window(), f'{both}({window()}, {window()})')})"
+    if w.one_in(5):  # every trip reads all of it too
+        made = f"{both}({made}, jnp.resize(u[::-1], {(hop, *rest)}))"
+    order = w.pick("t", "t", f"({trips - 1} - t)")
+    place = f"{order} * {hop} + {w.pick(0, 0, 0, 1)}"
+    write = f"lax.dynamic_update_slice_in_dim(o, (lambda t: {made})({order}), {place}, 0)"
+    loops = [
+        f"lax.map(lambda t: {made}, jnp.arange({trips}))",
+        f"lax.map(lambda t: {made}, np.arange({trips}) // 2 * 2, batch_size={w.pick(None, 2)})",
+        f"lax.scan(lambda t, _: (t + 1, {made}), 0, length={trips}, reverse={w.one_in(4)})[1]",
+        f"lax.fori_loop(0, {trips}, lambda t, o: {write}, {w.pick('u', 'jnp.ones_like(u)')})",
+    ]
+    if "sums" in w.traits and w.dtype != "bool":
+        zeros = f"jnp.zeros({(hop, *rest)}, u.dtype)"
+        loops.append(f"lax.fori_loop(0, {trips}, lambda t, s: s + {made}, {zeros})")
+    return f"lambda u: {w.pick(*loops)}", array
+
+
+@family(2, "nesting placing")
+def windowed_map(w, x):
+    f, array = _windowed_map(w, x)
+    return f"({f})({array})"
+
+
+@family(1, "nesting placing sums inexact real")
+def windowed_gradient(w, x):
+    f, array = _windowed_map(replace(w, traits=w.traits - {"kinks"}), x)
+    return f"(lambda y, pull: pull(y)[0])(*jax.vjp({f}, {array}))"
 
 
 @family(1, "placing kinks")
