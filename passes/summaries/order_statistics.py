@@ -7,12 +7,12 @@ from shardwright.analysis.constants import uniform_number
 from shardwright.errors import require
 from shardwright.ir.indexed_access import GATHER, indexed_access
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import ELEMENTWISE, body, has_attr, ints_attr, producer, users
+from shardwright.ir.ops import ELEMENTWISE, body, has_attr, ints_attr, producer
 from shardwright.ir.strided_boxes import slice_window
 from shardwright.ir.types import element_type, is_integer, rank, scalar_type, shape
 from shardwright.passes.summaries.joint_reads import JointReads
 from shardwright.passes.summaries.radix_select import RadixSelect
-from shardwright.passes.summaries.sharded_sort import ShardedSort, is_reversal, sorted_dim
+from shardwright.passes.summaries.sharded_sort import ShardedSort, readers, sorted_dim
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.index_expr import IndexExpr, clamped
@@ -65,17 +65,13 @@ def select_across_shards(op: Op, rw: Rewriter) -> None:
 
 def _reads(op: Op) -> list[_Read]:
     dim, found = sorted_dim(op), []
-    for number, result in enumerate(op.results):
-        for user in users(result):
-            is_reversed = is_reversal(user, dim)
-            source = user.result if is_reversed else result
-            for read in users(source) if is_reversed else [user]:
-                rows = _row_dims(read, dim)
-                require(source not in list(read.operands)[1:], _MANY)
-                require(read.block == op.block, "it is read inside a loop or a branch")
-                require(all(shape(read.result)), "nothing of it is read")
-                order = [*rows, *(d for d in range(rank(read.result)) if d not in rows)]
-                found.append(_Read(read, number, is_reversed, order))
+    for read, source, number, is_reversed in readers(op):
+        rows = _row_dims(read, dim)
+        require(source not in list(read.operands)[1:], _MANY)
+        require(read.block == op.block, "it is read inside a loop or a branch")
+        require(all(shape(read.result)), "nothing of it is read")
+        order = [*rows, *(d for d in range(rank(read.result)) if d not in rows)]
+        found.append(_Read(read, number, is_reversed, order))
     return found
 
 

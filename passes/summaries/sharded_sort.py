@@ -6,7 +6,7 @@ the row marks padding, which sorts before or after everything else.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from shardwright.errors import require
@@ -22,6 +22,7 @@ from shardwright.ir.ops import (
     ints_attr,
     operations,
     producer,
+    users,
 )
 from shardwright.ir.sharding import Axes, shard_count
 from shardwright.ir.types import (
@@ -58,6 +59,16 @@ def sorted_dim(op: Op) -> int:
 def is_reversal(op: Op | None, dim: int) -> bool:
     is_reverse = op is not None and op.name == "stablehlo.reverse"
     return is_reverse and ints_attr(op, "dimensions") == (dim,)
+
+
+def readers(sort: Op) -> Iterator[tuple[Op, Value, int, bool]]:
+    """Each with what it reads, the number of that result, and whether it reads its reversal."""
+    for number, result in enumerate(sort.results):
+        for user in users(result):
+            is_reversed = is_reversal(user, sorted_dim(sort))
+            source = user.result if is_reversed else result
+            for read in users(source) if is_reversed else [user]:
+                yield read, source, number, is_reversed
 
 
 def is_index(value: Value) -> bool:

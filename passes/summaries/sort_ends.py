@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from shardwright.errors import require
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import ints_attr, users
+from shardwright.ir.ops import ints_attr
 from shardwright.ir.types import rank, shape
 from shardwright.passes.summaries.sharded_sort import (
     POSITION_BYTES,
     ShardedSort,
-    is_reversal,
+    readers,
     sorted_dim,
 )
 from shardwright.rewrite.registry import pattern
@@ -35,16 +35,12 @@ class _Read(NamedTuple):
 
 def _reads(op: Op) -> list[_Read]:
     dim, found = sorted_dim(op), []
-    for number, result in enumerate(op.results):
-        for user in users(result):
-            is_reversed, extent = is_reversal(user, dim), shape(result)[dim]
-            for read in users(user.result) if is_reversed else [user]:
-                require(read.name == "stablehlo.slice", "more than its ends is read")
-                start, limit = (
-                    ints_attr(read, f"{end}_indices")[dim] for end in ("start", "limit")
-                )
-                skipped, depth = (start, extent - start) if extent - start < limit else (0, limit)
-                found.append(_Read(read, number, is_reversed, skipped, max(depth, 1)))
+    for read, source, number, is_reversed in readers(op):
+        require(read.name == "stablehlo.slice", "more than its ends is read")
+        start, limit = (ints_attr(read, f"{end}_indices")[dim] for end in ("start", "limit"))
+        rest = shape(source)[dim] - start
+        skipped, depth = (start, rest) if rest < limit else (0, limit)
+        found.append(_Read(read, number, is_reversed, skipped, max(depth, 1)))
     return found
 
 

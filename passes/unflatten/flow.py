@@ -4,21 +4,19 @@ A mark says which dimension of a value is followed, and in what form it is to be
 operation that can work on that form. Where the links end, a value has to be converted.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, Self, TypeVar
 
 from shardwright.analysis.carries import carry_of
+from shardwright.analysis.spectra import Source, nearest_transform, transformed_dims
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import (
     CONSTRAINTS,
-    ELEMENTWISE,
     ancestors,
     blocks_of,
     has_attr,
-    ints_attr,
     producer,
     terminator,
     use_sites,
@@ -38,7 +36,6 @@ PASS_THROUGH = (WHILE, "stablehlo.optimization_barrier")
 """Each operand becomes one result."""
 _CARRIERS = (*PASS_THROUGH, "stablehlo.case", "stablehlo.if")
 Use = tuple[Op, int]
-_NEAR = 32
 
 
 class _Mark(Protocol):
@@ -187,20 +184,12 @@ def is_held(rw: Rewriter, value: Value, mark: _Mark) -> bool:
 def buried_in(rw: Rewriter, grid: Value, flat: Value) -> Iterator[Parts | None]:
     if (sharding := rw.sharding(grid)) is not None and sharding.axes and not sharding.unreduced:
         shards = list(map(shard_count, sharding.dims))
-        if (count := _transformed_dims(grid)) > 1 and math.prod(shards[-count:]) > 1:
+        spectrum = Source(grid, tuple(range(rank(grid))))
+        found = nearest_transform(spectrum)
+        count = len(transformed_dims(found[0])) if found and found[1] == spectrum.dims else 0
+        if count > 1 and math.prod(shards[-count:]) > 1:
             shards[-1] = math.prod(shards[-count:])  # a spectrum comes to rest transposed
         yield from buried_parts(shape(grid), shards, shape(flat))
-
-
-def _transformed_dims(value: Value) -> int:
-    """Of the Fourier transform from which a short elementwise chain leads to `value`, if any."""
-    pending = [value]
-    for op in filter(None, map(producer, itertools.islice(pending, _NEAR))):
-        if op.name == "stablehlo.fft":
-            return len(ints_attr(op, "fft_length"))
-        if op.name in ELEMENTWISE:
-            pending += (x for x in op.operands if x not in pending and not is_generated(x))
-    return 0
 
 
 def is_generated(value: Value) -> bool:
