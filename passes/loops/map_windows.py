@@ -4,6 +4,7 @@ In 8 iterations on 2 devices, `dynamic_slice(x, [4 * i - 2], [6])` reads from -2
 device and from 14 to 32 on the second. So each needs its block of 16, and a halo of 2.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ import numpy as np
 from shardwright.analysis.carries import Carry, unconstrained
 from shardwright.analysis.constants import uniform_number
 from shardwright.analysis.integers import Integers
+from shardwright.analysis.scalars import Scalars
 from shardwright.analysis.trips import in_each_trip
 from shardwright.errors import require
 from shardwright.geometry.boxes import ceil_div
@@ -138,16 +140,21 @@ class _Places:
     """Where each trip's windows lie, and which device runs it."""
 
     def __init__(self, found: RowMap, groups: int, known: Integers) -> None:
-        self.found, self._groups = found, groups
+        self.found, self._groups, self._known = found, groups, known
         self._is_ordered = bool(found.tables)
-        read = (table for table in found.tables if rank(table.outer) == 1 and not table.written)
+
+    @functools.cached_property
+    def _scalars(self) -> Scalars:
+        read = (
+            table for table in self.found.tables if rank(table.outer) == 1 and not table.written
+        )
         starts = {
             op.result: numbers[table.rows.start :: table.rows.step][: len(table.rows)]
             for table in read
-            if (numbers := known.array(table.outer)) is not None
+            if (numbers := self._known.array(table.outer)) is not None
             for op in table.accesses
         }
-        self._scalars = in_each_trip(found.counted, starts)
+        return in_each_trip(self.found.counted, starts)
 
     def operand(
         self, inner: Value, outer: Value, accesses: Sequence[Op], dims: Sequence[int] | None = None
@@ -182,11 +189,12 @@ class _Places:
             found = replace(found, is_backward=bool(np.sign(np.diff(starts[0])).sum() < 0))
         rows = found.rows.start + found.rows.step * np.arange(len(found.rows))
         offsets = starts - rows // ceil_div(found.extent, self._groups) * plain.step
-        tiling = plain.around(*covering_arc(offsets, sizes, plain.period)).joined(plain)
+        tiling = plain.around(*covering_arc(offsets, sizes, plain.period))
+        tiling = replace(tiling, low=min(tiling.low, 0), high=max(tiling.high, plain.step))
         if tiling.halo > min(plain.step, (plain.period - plain.step) // 2):
             return None
         self.found, self._is_ordered = found, True
-        return replace(tiling, core=None)
+        return tiling
 
 
 def _window_terms(total: ReductionCarry) -> list[Op]:

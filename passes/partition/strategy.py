@@ -184,7 +184,7 @@ def _widest_halo(machine: Machine, block_size: int, face: int) -> int:
 
 def _baseline(legality: Legality, roles: Mapping[Op, Role], graph: Graph) -> BaselineCost:
     given = legality.sharding
-    baseline = BaselineCost(given, legality.repeats, graph.same)
+    baseline = BaselineCost(given, legality.repeats, graph.same, legality.target.machine)
     for op, role in nested_roles(roles):
         if role.rule is None:
             for value, result in handovers(op):

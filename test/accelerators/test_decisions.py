@@ -51,6 +51,15 @@ def test_a_shift_that_is_wanted_whole_gathers_its_argument_first(target):
     assert (dict(rewritten.kinds), rewritten.bytes) == ({"all-gather": 1}, 4 * 64 * 128)
 
 
+def test_a_map_over_windows_sends_only_its_halo(target):
+    def maxima(x):
+        return lax.map(lambda i: lax.dynamic_slice_in_dim(x, i, 3).max(0), jnp.arange(len(x)))
+
+    x = array((512, 128), "d")
+    comparison = sw.compare(jax.jit(maxima, out_shardings=x.sharding), x, target=target)
+    assert comparison.rewritten.bytes <= 4 * 2 * 128
+
+
 def guided(x):
     first, second = jnp.split(jnp.tanh(jnp.concatenate([x, 2 * x]) @ jnp.tri(512)), 2)
     return first - second

@@ -123,6 +123,8 @@ class Machine:
     """Whether the compiler sends what a loop never changes once, before the loop."""
     splits_top_k: bool = False
     """Whether it gathers only the candidates for a `top_k` along the sharded rows of a matrix."""
+    merges_slices: bool = False
+    """Whether it merges the slices of a slice first, and so rolls whole blocks for a thin part."""
     widens_float8: bool = False
     """Whether it sends float8 as float16, which doubles the bytes and changes the bits of NaNs."""
     memory_growth: int = 2

@@ -29,6 +29,7 @@ CPU = Machine(
 # For a platform that has no table of its own.
 ACCELERATOR = Machine(
     name="accelerator",
+    merges_slices=True,
     link=Link(latency=5_000, bandwidth=50_000),
     memory_bandwidth=1_000_000,
     throughput=50_000_000,

@@ -23,7 +23,7 @@ from shardwright.ops.choices import Reshard, block_bytes, is_generated, needless
 from shardwright.ops.rule import OpRule, local_arithmetic
 from shardwright.ops.run_time_window import UPDATE, literal_starts
 from shardwright.ops.window_dims import WindowDim, window_dims
-from shardwright.spmd.cost import Cost, LocalWork, Transfer, Work
+from shardwright.spmd.cost import Cost, LocalWork, Machine, Transfer, Work
 from shardwright.spmd.lowering import Given, Lowering
 from shardwright.spmd.repeats import Repeats
 from shardwright.xla.aborts import spreads_and_trims
@@ -40,12 +40,14 @@ class BaselineCost:
     It sends equal values once: `same` tells those. `repeats` knows what it sends before a loop.
     """
 
-    def __init__(self, given: Given, repeats: Repeats, same: Callable[[Value], Hashable]) -> None:
+    def __init__(
+        self, given: Given, repeats: Repeats, same: Callable[[Value], Hashable], machine: Machine
+    ) -> None:
         self.is_lower_bound = False
         """Whether XLA is known to send far more, as for most concatenations."""
         self.may_fail = False
         """Whether there is an operation that XLA may abort on, or get wrong."""
-        self._given, self._repeats, self._same = given, repeats, same
+        self._given, self._repeats, self._same, self._machine = given, repeats, same, machine
         self._work: dict[Hashable, tuple[Sequence[Work], int]] = {}
         self._uncut: dict[Hashable, Callable[[], Sequence[Work]]] = {}
 
@@ -80,6 +82,8 @@ class BaselineCost:
         elif _is_roll(op) and len(reads) == 2:
             for half in op.operands:
                 self._work.pop(self._same(half), None)
+            rolled = producer(x.owner.operands[0], "stablehlo.slice")
+            self.is_lower_bound |= self._machine.merges_slices and rolled is not None
             reads = _rolled(reads, shape(result), int_attr(op, "dimension"))
         elif op.name in ("stablehlo.concatenate", UPDATE):
             self.is_lower_bound = True
