@@ -13,12 +13,10 @@ from shardwright.ir.types import rank
 from shardwright.ops.choices import is_generated
 from shardwright.passes.partition.cluster import Cluster, Clustering
 from shardwright.passes.partition.emit.emitter import Emitter
-from shardwright.passes.partition.emit.float8 import move_float8_as_bits
 from shardwright.passes.partition.emit.storing import store_costly_work
 from shardwright.passes.partition.legality import Legality, Role
 from shardwright.passes.partition.sharding_search import Assignment, Output, ShardingSearch
 from shardwright.passes.partition.strategy import Strategy, best_strategy
-from shardwright.spmd.bits import is_float8
 from shardwright.spmd.device import Device
 
 
@@ -58,11 +56,9 @@ def build_region(builder: Builder, strategy: Strategy, types: Sequence[Type]) ->
         arguments = dict(zip(inputs.values(), blocks, strict=True))
         emitter = Emitter(device, graph.axes, tiles, strategy.machine)
         results = emitter.scope(graph.top, arguments, tiles[graph.top][-1].assemblies)
-        assert builder.point is not None
-        if strategy.machine.stores_steps:
+        if strategy.machine.stores_steps and builder.point is not None:
             store_costly_work(builder.point.block, strategy.machine)
-        has_float8 = any(is_float8(node.element) for node in graph.nodes)
-        return move_float8_as_bits(builder.point.block, results) if has_float8 else results
+        return results
 
     return manual_region(
         builder,
