@@ -27,6 +27,7 @@ from shardwright.ops.factors import PARALLEL, Factor
 from shardwright.ops.registry import known_factors
 from shardwright.passes.unflatten.parts import Parts, buried_parts
 from shardwright.rewrite.rewriter import Rewriter, is_dead
+from shardwright.spmd.bits import is_float8
 from shardwright.spmd.collectives import reduced_as
 from shardwright.spmd.repeats import Repeats
 from shardwright.spmd.split_reductions import accumulates_narrowly, overflows_in_parts
@@ -158,6 +159,8 @@ class Flow(Generic[Mark]):
 
     def _carry(self, op: Op, slot: int, mark: Mark) -> None:
         if op.name not in _CARRIERS or not may_change(self._rw, op):
+            return
+        if is_float8(element_type(op.results[slot])):  # even with no trips, it would be cut
             return
         ends, made = list(map(terminator, blocks_of(op))), [op.results[slot]]
         if op.name in PASS_THROUGH:  # a loop's condition returns no carries

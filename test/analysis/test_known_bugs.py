@@ -14,6 +14,7 @@ from shardwright.rewrite.registry import registry
 from shardwright.xla.dry_compile import AbortedError, RejectedError, dry_compile
 from shardwright.xla.known_bugs import KNOWN_BUGS
 from shardwright.xla.miscompilations import has_twin_names
+from support.census import most_updates_in_a_kernel
 from support.execute import Executable
 from support.programs import FOLDED, mesh_of, sample
 
@@ -61,6 +62,16 @@ def window_padding():
 def saturated_int8():
     x = np.full((64, 64, 64), 100, "int8")
     return not np.array_equal(jax.jit(lambda x: (x + x).max(2))(x), (x + x).max(2))
+
+
+def chained_float8_updates():
+    def f(x, rows):
+        for i in range(4):
+            x = lax.dynamic_update_slice(x, rows[i : i + 1], (i, 0))
+        return x
+
+    x = jax.device_put(np.ones((16, 8), jnp.float8_e4m3fn), on(mesh_of(x=4), "x"))
+    return most_updates_in_a_kernel(jax.jit(f).lower(x, np.ones((4, 8), x.dtype)).compile()) == 4
 
 
 def twin_names():

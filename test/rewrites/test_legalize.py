@@ -8,6 +8,8 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import shardwright as sw
+from shardwright.ir.mlir import JAXLIB_RELEASE
+from support.census import most_updates_in_a_kernel
 from support.execute import Executable
 from support.observe import heat
 from support.passes import legalized
@@ -158,3 +160,20 @@ def test_a_grouped_convolution_that_is_left_to_xla(groups, shapes, specs):
     whole = NamedSharding(mesh, P())
     text = jax.jit(sharded, in_shardings=given, out_shardings=whole).lower(x, weights).as_text()
     assert_same(compiled(text)(x, weights), [convolve(x, weights)], 1e-6)
+
+
+@pytest.mark.skipif(JAXLIB_RELEASE < (0, 11), reason="it fuses across barriers, but compiles fast")
+@pytest.mark.parametrize("dtype", ["float8_e3m4", "float8_e5m2"])
+def test_a_chain_of_float8_updates_is_not_fused(dtype):
+    def both(x, rows, starts, u):
+        for i in range(5):
+            x = lax.dynamic_update_slice(x, rows[i : i + 1], (starts[i], 0))
+        return x, heat(u)
+
+    split = NamedSharding(mesh_of(x=4), P("x"))
+    x, rows, u = sample((16, 8)).astype(dtype), sample((5, 8)).astype(dtype), sample((40, 8))
+    starts = jnp.array([3, 15, 4, 0, 3])
+    placed = jax.device_put(x, split), rows, starts, jax.device_put(u, split)
+    compiled = sw.jit(both).lower(*placed).compile()
+    assert most_updates_in_a_kernel(compiled) == 1
+    assert_same(compiled(*placed), jax.jit(both)(x, rows, starts, u), 1e-6)

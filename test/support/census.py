@@ -73,3 +73,9 @@ def census(hlo_text: str, unknown_trips: int = 1) -> Census:
 
     visit(entry, 1)
     return result
+
+
+def most_updates_in_a_kernel(compiled) -> int:
+    """The largest number of `dynamic-update-slice` instructions that XLA has fused."""
+    fused = re.findall(r"^%fused.*?^}", compiled.as_text(), re.MULTILINE | re.DOTALL)
+    return max((each.count(" dynamic-update-slice(") for each in fused), default=0)

@@ -30,6 +30,7 @@ from shardwright.ir.sharding import (
 from shardwright.ir.types import rank, shape
 from shardwright.rewrite.all_to_all_parts import share_kernels_of_parts
 from shardwright.rewrite.driver import apply_patterns
+from shardwright.rewrite.float8_updates import unchain_float8_updates
 from shardwright.rewrite.gpu_scans import restore_scans
 from shardwright.rewrite.lone_batches import drop_lone_batches
 from shardwright.rewrite.registry import registry
@@ -74,6 +75,7 @@ def legalize_for_xla(run: Run) -> None:
     if run.platform == "cpu":
         drop_lone_batches(run)
         share_kernels_of_parts(run)
+        unchain_float8_updates(run)
     else:
         restore_scans(run)
 

@@ -56,6 +56,12 @@ KNOWN_BUGS = (
         is_silent=True,
     ),
     Bug(
+        "chained_float8_updates",
+        "On CPUs, float8 updates along a sharded dimension become one kernel. From jaxlib 0.12, "
+        "each of them doubles its compile time",
+        "`rewrite/float8_updates.py` puts barriers between them",
+    ),
+    Bug(
         "unclamped_update",
         "An update of one position of a sharded dimension is dropped if it is out of bounds",
         "The pattern clamps the start, and runs again once all shardings are settled",
