@@ -79,6 +79,17 @@ def is_saved_by_fusing(got, want, wide, tolerance):
     return np.isinf(want) & is_huge & np.isclose(got, wide, rtol=tolerance) & is_finite(got)
 
 
+def overflows_either_way(got, want, wide):
+    """A mask. One is NaN and the other infinite, where the true result is past the largest float.
+
+    XLA orders the sum of a matrix product by its shape, and the order decides which parts overflow.
+    """
+    if not np.issubdtype(got.dtype, np.floating):
+        return np.zeros(got.shape, bool)
+    is_past = np.isfinite(wide) & (np.abs(wide) > np.finfo(got.dtype).max)
+    return is_past & ((np.isnan(got) & np.isinf(want)) | (np.isinf(got) & np.isnan(want)))
+
+
 def is_finite(x):
     return np.isfinite(x.astype(np.complex128))
 

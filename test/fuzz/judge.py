@@ -21,6 +21,7 @@ from fuzz.compare import (
     is_within_rounding,
     keeps_a_given_nan,
     kind_of_miss,
+    overflows_either_way,
 )
 from fuzz.promises import with_promises_checked
 from support.census import census
@@ -267,6 +268,8 @@ class _Trial:
                 if overflows and (wide := self.case.run_widened(sample)):
                     wrong &= ~is_saved_by_fusing(got, want, wide[index], self.case.tolerance)
                     wrong &= ~(are_complex_and_not_finite(got, want) & is_finite(wide[index]))
+                    if "dot_general" in self.case.stock.as_text():
+                        wrong &= ~overflows_either_way(got, want, wide[index])
                 if wrong.any() and self._spreads_nans() and (wide := self.case.run_widened(sample)):
                     wrong &= ~np.isnan(want) | misses(got, wide[index].astype(got.dtype))
                 if wrong.any():  # the slowest comes last

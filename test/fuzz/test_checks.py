@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fuzz.compare import Agreement, is_saved_by_fusing, is_within_rounding
+from fuzz.compare import Agreement, is_saved_by_fusing, is_within_rounding, overflows_either_way
 from fuzz.generate import seeded_source
 from fuzz.promises import with_promises_checked
 from fuzz.writer import Array, Writer
@@ -38,6 +38,12 @@ def test_fusing_excuses_only_the_true_result_near_the_largest_float():
     want, wide = np.float32([np.inf] * 4 + [np.nan]), np.float64([3e38, 3e38, 1, 4e38, 3e38])
     got = np.float32([3e38, 2e38, 1, 3.4e38, 3e38])
     assert is_saved_by_fusing(got, want, wide, 2e-4).tolist() == [True, False, False, False, False]
+
+
+def test_overflow_excuses_only_a_nan_for_an_infinity_past_the_largest_float():
+    want, wide = np.float32([np.inf] * 5), np.float64([1e50, 1e50, 1e50, 1e38, np.inf])
+    got = np.float32([np.nan, -np.inf, 3e38, np.nan, np.nan])
+    assert overflows_either_way(got, want, wide).tolist() == [True, False, False, False, False]
 
 
 def test_moved_zeros_keep_their_signs():
