@@ -1,5 +1,6 @@
 """Reshards, far concatenations and results: the same bits, in the messages that an expert sends."""
 
+import itertools
 import random
 from collections import Counter
 
@@ -96,9 +97,23 @@ def test_any_reshard_keeps_the_values_and_sends_what_it_declares(axes, shape, co
 
 def test_a_search_that_is_cut_short_still_arrives(monkeypatch):
     monkeypatch.setattr(routes, "_MOST_STEPS", 1)
-    for name in ("cheapest_route", "reshard_route"):  # past their caches
+    for name in ("cheapest_route", "_best_route", "reshard_route"):  # past their caches
         monkeypatch.setattr(routes, name, getattr(routes, name).__wrapped__)
     test_any_reshard_keeps_the_values_and_sends_what_it_declares('"x"=2, "y"=4]', (9, 8, 6), 24)
+
+
+def test_reshards_that_differ_only_in_idle_dimensions_share_one_search(monkeypatch):
+    a, b, searches = (Axis("a", 2, 2),), (Axis("b", 2, 1),), []
+    search = routes.cheapest_route
+    monkeypatch.setattr(routes, "cheapest_route", lambda *xs: searches.append(xs) or search(*xs))
+    for first, second in itertools.combinations(range(9), 2):
+        start, end = (
+            tuple({first: p, second: q}.get(dim, ()) for dim in range(9))
+            for p, q in ((a, b), (b, a))
+        )
+        route = routes.reshard_route(routes.Payload((14,) * 9, 4), start, end, None)
+        assert (route.steps[0].before, route.steps[-1].after) == (start, end)
+    assert len(searches) == 1
 
 
 @pytest.mark.parametrize(("parts", "most"), [(3, 100), (6, 2000)])

@@ -150,13 +150,43 @@ def _weight(sent: Iterable[Transfer], links: Bandwidths | None) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def reshard_route(payload: Payload, start: Dims, end: Dims, links: Bandwidths | None) -> Route:
+    """The best route that parks axes on no more than a few of the unsharded dimensions.
+
+    A state vector of 16 qubits has 16 dimensions, and thousands of shardings over 8 devices.
+    Without the idle dimensions, most of its reshards are the same few.
+    """
+    start, end = _in_common_parts(start, end)
+    whole, devices = payload.whole, max(shard_count(flat(each)) for each in (start, end))
+    split = [dim for dim in range(len(whole)) if start[dim] or end[dim]]
+    spare = [dim for dim in range(len(whole)) if dim not in split]
+    spare.sort(key=lambda dim: (-math.gcd(whole[dim], devices), -whole[dim]))
+    if not (idle := spare[_SPARE_DIMS:]):
+        return _best_route(payload, start, end, links)
+    kept = split + sorted(spare[:_SPARE_DIMS])
+
+    def lifted(move: Move) -> Move:
+        before, after = (
+            tuple(dims[kept.index(dim)] if dim in kept else () for dim in range(len(whole)))
+            for dims in (move.before, move.after)
+        )
+        delivered = delivery_move(before, after, whole) if move.delivery else None
+        return delivered or Move(move.kind, move.axes, before, after, whole)
+
+    size = payload.element_size * math.prod(whole[dim] for dim in idle)
+    first, last = (tuple(each[dim] for dim in kept) for each in (start, end))
+    route = _best_route(Payload(tuple(whole[dim] for dim in kept), size), first, last, links)
+    steps = (lifted(move) for move in route.steps if isinstance(move, Move))
+    return Route(end, tuple(steps), route.transfers)
+
+
+@functools.lru_cache(maxsize=1024)
+def _best_route(payload: Payload, start: Dims, end: Dims, links: Bandwidths | None) -> Route:
     """The best of the cheapest route and of those that begin with a delivery.
 
     From `[x, y]` to `[y, x]` on a 2x4 mesh, three collectives each move a whole block. But each
     new block is two halves of old ones, and two permutes deliver those.
     """
-    start, end = _in_common_parts(start, end)
-    route, whole = _over_few_dims(payload, start, end, links), payload.whole
+    route, whole = cheapest_route(payload, start, end, links), payload.whole
     if all(isinstance(step, Move) and step.kind is Kind.SLICE for step in route.steps[:-1]):
         return route
     elements = min(math.prod(map(block_size, whole, each)) for each in (start, end))
@@ -170,37 +200,11 @@ def reshard_route(payload: Payload, start: Dims, end: Dims, links: Bandwidths | 
     shared = (replaced(end, dim, axes + spare) for dim, axes in enumerate(end))
     for via in dict.fromkeys([end, *shared]):
         if via != start and (move := delivery_move(start, via, whole)) is not None:
-            rest = _over_few_dims(payload, via, end, links)
+            rest = cheapest_route(payload, via, end, links)
             sent = move.transfers(payload.element_size) + rest.transfers
             if price(sent) < price(route.transfers):
                 route = Route(end, (move, *rest.steps), sent)
     return route
-
-
-def _over_few_dims(payload: Payload, start: Dims, end: Dims, links: Bandwidths | None) -> Route:
-    """The cheapest route that parks axes on no more than a few of the unsharded dimensions.
-
-    A state vector of 16 qubits has 16 dimensions, and thousands of shardings over 8 devices.
-    """
-    whole, devices = payload.whole, max(shard_count(flat(each)) for each in (start, end))
-    spare = [dim for dim in range(len(whole)) if not (start[dim] or end[dim])]
-    spare.sort(key=lambda dim: (-math.gcd(whole[dim], devices), -whole[dim]))
-    if not (idle := spare[_SPARE_DIMS:]):
-        return cheapest_route(payload, start, end, links)
-    kept = [dim for dim in range(len(whole)) if dim not in idle]
-
-    def lifted(dims: Dims) -> Dims:
-        return tuple(dims[kept.index(dim)] if dim in kept else () for dim in range(len(whole)))
-
-    size = payload.element_size * math.prod(whole[dim] for dim in idle)
-    first, last = (tuple(each[dim] for dim in kept) for each in (start, end))
-    route = cheapest_route(Payload(tuple(whole[dim] for dim in kept), size), first, last, links)
-    steps = (
-        move._replace(before=lifted(move.before), after=lifted(move.after), whole=whole)
-        for move in route.steps
-        if isinstance(move, Move)
-    )
-    return Route(end, tuple(steps), route.transfers)
 
 
 def _in_common_parts(start: Dims, end: Dims) -> tuple[Dims, Dims]:
