@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.analysis.carries import carry_of, unconstrained
+from shardwright.analysis.carries import initial_if_invariant, unconstrained
 from shardwright.analysis.integer_contents import compact
 from shardwright.ir.builder import Builder, i64_array
 from shardwright.ir.mlir import Op, Value, ir, stablehlo
@@ -49,11 +49,11 @@ class View(NamedTuple):
 
 def _origin(value: Value) -> Value:
     """A checkpoint's barrier must keep its floats apart, but need not hide a mask."""
-    carry = carry_of(value := unconstrained(value))
+    initial = initial_if_invariant(value := unconstrained(value))
     barrier = producer(value, "stablehlo.optimization_barrier")
     if barrier is not None and is_integer(element_type(value)):
         return _origin(barrier.operands[list(barrier.results).index(value)])
-    return _origin(carry.initial) if carry and carry.is_invariant else value
+    return value if initial is None else _origin(initial)
 
 
 def inputs(view: View) -> list[View] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from shardwright.analysis.carries import carries, carry_of
+from shardwright.analysis.carries import carries, initial_if_invariant
 from shardwright.analysis.constants import uniform_number
 from shardwright.errors import Decline, require
 from shardwright.ir.indexed_access import INDEXING, dropped_index, forget_index_promises
@@ -125,9 +125,8 @@ class BatchDims:
 
     def _inherits_uniformity(self, value: Value, dim: int, depth: int) -> bool:
         if (op := producer(value)) is None:
-            if (carry := carry_of(value)) is None:
-                return False
-            return carry.is_invariant and self.is_uniform(carry.initial, dim, depth + 1)
+            initial = initial_if_invariant(value)
+            return initial is not None and self.is_uniform(initial, dim, depth + 1)
         if op.name == "stablehlo.optimization_barrier":
             return self.is_uniform(op.operands[list(op.results).index(value)], dim, depth + 1)
         if op.name == "stablehlo.iota":

@@ -12,12 +12,12 @@ from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ancestors, body, captured_values, operations, terminator, use_sites
 from shardwright.ir.types import element_type, shape, size_in_bytes, with_extent
 from shardwright.ops.linearity import MOVABLE
+from shardwright.ops.run_time_window import SLICE, UPDATE
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.index_expr import counter_in_trip
 from shardwright.spmd.monoid import SUM, Monoid, monoid_named, monoid_of
 
-_READ, _UPDATE = "stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice"
-_FIRST_INDEX, _WRITES = {_READ: 1, _UPDATE: 2}, (_UPDATE, "stablehlo.scatter")
+_FIRST_INDEX, _WRITES = {SLICE: 1, UPDATE: 2}, (UPDATE, "stablehlo.scatter")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class ScannedOperand:
             return False
         [op] = self.accesses
         row = with_extent(shape(self.inner), self.dim, 1)
-        return op.name == _UPDATE and shape(op.operands[1]) == row
+        return op.name == UPDATE and shape(op.operands[1]) == row
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def _accesses(loop: Op, inner: Value, written: Carry | None) -> list[Op]:
             is_write = written is not None and op.name in _WRITES and len(op.results) == 1
             if op == end and body(loop, 1).arguments[index] == inner:
                 continue
-            if index or op.block != end.block or not (is_write or op.name == _READ):
+            if index or op.block != end.block or not (is_write or op.name == SLICE):
                 return []
             found.append(op)
             versions += [op.result] if is_write else []
@@ -257,7 +257,7 @@ def repeat(
                 with rw.before(copy):
                     own = rw.convert(row, element_type(old))
                     copy.operands[index] = rw.reshape(own, shape(old))
-            is_write = op.name == _UPDATE or (op in accesses and op.name != _READ)
+            is_write = op.name == UPDATE or (op in accesses and op.name != SLICE)
             if is_write or op.name == "sdy.sharding_constraint":
                 copy.result.set_type(copy.operands[0].type)
         finish(mapping)

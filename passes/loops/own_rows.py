@@ -1,7 +1,6 @@
 """A map over a sharded dimension, which XLA would gather and then run in full on every device."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from shardwright.errors import require
 from shardwright.ir.manual import free_axes, manual_region
@@ -38,9 +37,7 @@ def loop_over_own_rows(found: RowMap, rw: Rewriter, exact: bool) -> None:
     require(not (exact and found.reorders_floats), REORDERS)
     found, windows = with_windows(found, axes, shardings, integers(rw))
     inputs += swept + [(each.outer, each.dim) for each in windows if not each.is_total]
-    traffic = MapInterface.of(found, inputs, exact)
-    written = [(each.written.result, each.dim) for each in windows if each.written]
-    traffic = replace(traffic, outputs=[*traffic.outputs, *written])
+    traffic = MapInterface.of(found, inputs, exact, windows)
     traffic.require_saving(rw, axes)
     manual = choose_manual_axes(found, traffic, rw, shardings, axes)
     results = _emit(rw, found, windows, mesh, axes, manual)

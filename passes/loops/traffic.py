@@ -20,7 +20,8 @@ from shardwright.ir.sharding import (
 )
 from shardwright.ir.types import element_bytes, element_type, shape, size_in_bytes
 from shardwright.ops.forward_shardings import result_dims
-from shardwright.passes.loops.maps import RowMap, as_map
+from shardwright.passes.loops.map_windows import WindowedOperand
+from shardwright.passes.loops.maps import RowMap, ScannedOperand, as_map
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.cost import Transfer
 
@@ -40,8 +41,15 @@ class MapInterface:
     """Whether later loops must keep the order of their sums."""
 
     @classmethod
-    def of(cls, found: RowMap, inputs: Sequence[tuple[Value, int]], exact: bool) -> "MapInterface":
-        outputs = [(table.written.result, table.dim) for table in found.tables if table.written]
+    def of(
+        cls,
+        found: RowMap,
+        inputs: Sequence[tuple[Value, int]],
+        exact: bool,
+        windows: Sequence[WindowedOperand] = (),
+    ) -> "MapInterface":
+        arrays: list[ScannedOperand | WindowedOperand] = [*found.tables, *windows]
+        outputs = [(each.written.result, each.dim) for each in arrays if each.written]
         totals = [total.carry.result for total in found.totals]
         return cls(inputs, outputs, list(found.shared.values()), totals, exact)
 

@@ -2,7 +2,7 @@
 
 import math
 
-from shardwright.analysis.carries import carry_of, unconstrained
+from shardwright.analysis.carries import initial_if_invariant, unconstrained
 from shardwright.analysis.loops import CountedLoop, before_loop, counted_loop
 from shardwright.analysis.trips import filled_rows, sole_update
 from shardwright.errors import require
@@ -27,8 +27,8 @@ def recompute_saved_index(op: Op, rw: Rewriter) -> None:
     """
     require(_is_index(op.result), _UNSAVED)
     saved = unconstrained(op.operands[0])
-    while (carry := carry_of(saved)) and carry.is_invariant:
-        saved = unconstrained(carry.initial)
+    while (initial := initial_if_invariant(saved)) is not None:
+        saved = unconstrained(initial)
     loop = require(producer(saved, "stablehlo.while"), _UNSAVED)
     update = require(sole_update(loop, ir.OpResult(saved).result_number), _UNSAVED)
     counted = require(counted_loop(loop), _UNSAVED)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardwright.analysis.carries import carry_at, carry_of
+from shardwright.analysis.carries import carry_at, initial_if_invariant
 from shardwright.analysis.forward_slice import is_returned_whole
 from shardwright.errors import Decline, require
 from shardwright.ir.indexed_access import GATHER, INDEXING
@@ -146,8 +146,8 @@ def gathers_behind(
         if dim is None or (value, dim) in searched:
             continue
         searched.add((value, dim))
-        if (carry := carry_of(value)) is not None and carry.is_invariant:
-            pending.append((carry.initial, dim))
+        if (initial := initial_if_invariant(value)) is not None:
+            pending.append((initial, dim))
         elif (factor := making_factor(value, dim)) is not None:
             op = value.owner.operation
             is_lookup = op.name == GATHER and factor.operands[0] is None

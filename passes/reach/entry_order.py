@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
-from shardwright.analysis.carries import carry_of
+from shardwright.analysis.carries import initial_if_invariant
 from shardwright.analysis.integers import Integers
 from shardwright.errors import Decline, require
 from shardwright.geometry.entry_orders import Order, breadth_first, by_owner, in_blocks
@@ -190,8 +190,8 @@ class _Reordered:
     def _make(self, value: Value, dim: int, depth: int) -> Value:
         rw, op, old = self._rw, producer(value), shape(value)[dim]
         dims = with_extent(shape(value), dim, self.extent(old))
-        if (carry := carry_of(value)) is not None and carry.is_invariant:
-            return self.of(carry.initial, dim, depth)
+        if (initial := initial_if_invariant(value)) is not None:
+            return self.of(initial, dim, depth)
         rw.move_to_definition(value)
         spread = producer(value, "stablehlo.broadcast_in_dim")
         if spread and dim not in ints_attr(spread, "broadcast_dimensions"):

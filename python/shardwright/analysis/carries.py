@@ -45,5 +45,11 @@ def carry_of(value: Value) -> Carry | None:
     return carry_at(loop, ir.BlockArgument(value).arg_number) if is_loop else None
 
 
+def initial_if_invariant(value: Value) -> Value | None:
+    """What a loop was given for `value`, if that names a carry which no trip changes."""
+    carry = carry_of(value)
+    return carry.initial if carry and carry.is_invariant else None
+
+
 def carries(loop: Op) -> list[Carry]:
     return [carry_at(loop, slot) for slot in range(len(loop.operands))]

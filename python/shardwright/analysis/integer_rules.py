@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwright.analysis import arithmetic
 from shardwright.analysis.arithmetic import ARITHMETIC, Array, wrap
-from shardwright.analysis.carries import carry_of
+from shardwright.analysis.carries import initial_if_invariant
 from shardwright.analysis.integer_contents import (
     LONGEST_VECTOR,
     Contents,
@@ -67,8 +67,7 @@ def _same_value(value: Value) -> Value | None:
     """What a sharding constraint or a loop passes on unchanged."""
     if (op := producer(value)) is not None:
         return op.operands[0] if op.name in CONSTRAINTS else None
-    carry = carry_of(value)
-    return carry.initial if carry and carry.is_invariant else None
+    return initial_if_invariant(value)
 
 
 def _each(values: Sequence[Value], pin: Pin) -> Generator[Any, Contents, list[Contents]]:

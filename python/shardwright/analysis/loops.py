@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
-from shardwright.analysis.carries import Carry, carries, carry_of, unconstrained
+from shardwright.analysis.carries import (
+    Carry,
+    carries,
+    initial_if_invariant,
+    unconstrained,
+)
 from shardwright.analysis.scalars import Scalars
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import (
@@ -137,8 +142,8 @@ def before_loop(value: Value, loop: Op) -> Value | None:
     while is_inside(value, loop):
         if (source := unconstrained(value)) != value:
             value = source
-        elif (carry := carry_of(value)) is not None and carry.is_invariant:
-            value = carry.initial
+        elif (initial := initial_if_invariant(value)) is not None:
+            value = initial
         else:
             return None
     return value
@@ -175,5 +180,5 @@ def _sources(value: Value, loop: Op) -> list[Value] | None:
         return []
     if (op := producer(value)) is not None:
         return inputs_of(op) if is_pure(op) else None
-    carry = carry_of(value)
-    return [carry.initial] if carry is not None and carry.is_invariant else None
+    initial = initial_if_invariant(value)
+    return None if initial is None else [initial]

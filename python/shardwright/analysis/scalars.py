@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardwright.analysis.arithmetic import ARITHMETIC, compute, wrap
-from shardwright.analysis.carries import carry_of
+from shardwright.analysis.carries import initial_if_invariant
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import body, ints_attr, literal, producer, terminator
 from shardwright.ir.types import element_type, is_integer, is_static_tensor, rank, shape, storage
@@ -43,8 +43,8 @@ class Scalars:
         if depth > MAX_DEPTH or not is_static_tensor(value):
             return None
         if (op := producer(value)) is None:
-            carry = carry_of(value)
-            return self(carry.initial, depth + 1) if carry and carry.is_invariant else None
+            initial = initial_if_invariant(value)
+            return None if initial is None else self(initial, depth + 1)
         element = element_type(value)
         if not is_integer(element) or storage(element) is None or set(shape(value)) - {1}:
             return None

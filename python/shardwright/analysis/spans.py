@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardwright.analysis.carries import carry_at, carry_of
+from shardwright.analysis.carries import carry_at, initial_if_invariant
 from shardwright.analysis.loops import counted_loop
 from shardwright.analysis.trips import filled_rows, sole_update
 from shardwright.ir.mlir import Op, Value
@@ -57,8 +57,8 @@ def sources(value: Value, spans: Spans) -> list[Place] | None:
     """Where the elements of the boxes come from, if `value` only rearranges other arrays."""
     same = dict(enumerate(spans))
     if (op := producer(value)) is None:
-        carry = carry_of(value)
-        return [(carry.initial, spans)] if carry and carry.is_invariant else None
+        initial = initial_if_invariant(value)
+        return None if initial is None else [(initial, spans)]
     match op.name:
         case name if name in CONSTRAINTS:
             return [(op.operands[0], spans)]

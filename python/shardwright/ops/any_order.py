@@ -1,6 +1,6 @@
 """Operations that do not care in which order a dimension holds its indices."""
 
-from shardwright.analysis.carries import carry_of
+from shardwright.analysis.carries import initial_if_invariant
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import CONSTRAINTS, ELEMENTWISE, int_attr, ints_attr, producer
 from shardwright.ir.types import element_type, rank, shape
@@ -50,8 +50,8 @@ def repeats_along(value: Value, dim: int, depth: int = _DEEPEST) -> bool:
     if not depth:
         return False
     if (op := producer(value)) is None:
-        carry = carry_of(value)
-        return bool(carry and carry.is_invariant and repeats_along(carry.initial, dim, depth - 1))
+        initial = initial_if_invariant(value)
+        return initial is not None and repeats_along(initial, dim, depth - 1)
     if op.name in ("stablehlo.constant", "sdy.constant"):
         return bool(getattr(op.attributes["value"], "is_splat", False))
     if op.name == "stablehlo.iota":

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from shardwright.analysis.carries import carry_of
+from shardwright.analysis.carries import initial_if_invariant
 from shardwright.analysis.value_numbering import are_equal
 from shardwright.errors import require
 from shardwright.ir.builder import Builder
@@ -70,8 +70,8 @@ def as_roll(op: Op, *, captures: bool = False) -> tuple[Value, int] | None:
     With `captures` it may lie before a loop, where JAX doubles it once for a gradient.
     """
     operand = op.operands[0]
-    while captures and (carry := carry_of(operand)) and carry.is_invariant:
-        operand = carry.initial
+    while captures and (initial := initial_if_invariant(operand)) is not None:
+        operand = initial
     double = producer(operand, "stablehlo.concatenate") if op.name == SLICE else None
     if double is None or len(double.operands) != 2 or not are_equal(*double.operands):
         return None
