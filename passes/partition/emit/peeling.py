@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from shardwright.geometry.boxes import Box, IndexMap, Interval, volume
 from shardwright.geometry.intervals import UNSHARDED
+from shardwright.passes.partition.emit.storing import SHORTEST_VECTOR_LOOP
 from shardwright.passes.partition.plan.program import Compute, LocalOp, Select, View
 
-_EVERYWHERE = (-1 << 60, 1 << 60)
+EVERYWHERE = (-1 << 60, 1 << 60)
 # A part is boundary if it is this many times thinner than the widest, and as near to its edge.
 _THIN = 4
 _MUCH_LARGER = 4
@@ -17,12 +18,12 @@ def interiors(order: Sequence[LocalOp]) -> dict[LocalOp, Box]:
     """For each node, the local indices at which nothing on a boundary goes into it."""
     found: dict[LocalOp, Box] = {}
     for node in order:
-        interior = [_EVERYWHERE] * len(node.axis_groups)
+        interior = [EVERYWHERE] * len(node.axis_groups)
         is_peeled = isinstance(node, Select | Compute | View) and not _is_padded(node)
         feeding = range(len(node.reads)) if is_peeled else ()
         for k in _without_boundaries(node, interior) if isinstance(node, Select) else feeding:
             for index, (lo, hi) in zip(node.reads[k], found[node.operands[k]], strict=True):
-                if index.dim is not None and (lo, hi) != _EVERYWHERE:
+                if index.dim is not None and (lo, hi) != EVERYWHERE:
                     start, stop = index.preimage(lo, hi - index.window + 1)
                     interior[index.dim] = (
                         max(start, interior[index.dim][0]),
@@ -44,14 +45,15 @@ def padded_anyway(order: Sequence[LocalOp]) -> set[LocalOp]:
     """The nodes whose interiors read a padded copy too, so that peeling would save none.
 
     That is a block with a margin along an unsharded dimension, which is read at several shifts
-    along that and along a sharded one.
+    along that and along a sharded one. Nor is a stack of fields in short rows peeled: to write its
+    parts one by one, or to pad it, takes XLA:CPU up to twice as long as to join them.
     """
     reads: dict[Select, set[IndexMap]] = {}
     for node in order:
         for operand, indices in zip(node.operands, node.reads, strict=False):
             if isinstance(operand, Select):
                 reads.setdefault(operand, set()).add(indices)
-    found: set[LocalOp] = set()
+    found: set[LocalOp] = {x for x in order if isinstance(x, Select) and _stacks_short_rows(x)}
     for node, maps in reads.items():
         shifted = [d for d, some in enumerate(zip(*maps, strict=True)) if len(set(some)) > 2]
         crosses = any(node.axis_groups[dim] != UNSHARDED for dim in shifted)
@@ -61,6 +63,21 @@ def padded_anyway(order: Sequence[LocalOp]) -> set[LocalOp]:
         if isinstance(node, Select | Compute | View) and not found.isdisjoint(node.operands):
             found.add(node)
     return found
+
+
+def _stacks_short_rows(node: Select) -> bool:
+    """Whether it interleaves arrays in short runs, as `stack([u, v, w], axis=-1)` does."""
+    boxes = [box for part in node.parts for box in part.support]
+    run = 1
+    for dim in reversed(range(len(node.axis_groups)) if boxes else ()):
+        if node.axis_groups[dim] != UNSHARDED:
+            break
+        widest = max(hi - lo for lo, hi in (box[dim] for box in boxes))
+        extent = max(box[dim][1] for box in boxes) - min(box[dim][0] for box in boxes)
+        if 2 * widest <= extent:
+            return run * widest < SHORTEST_VECTOR_LOOP
+        run *= extent
+    return False
 
 
 def _unsharded_margins(node: Select) -> list[int]:

@@ -3,8 +3,8 @@
 XLA fuses two steps of `tanh(u[:-2] + u[1:-1] + u[2:])` into one loop, with 1 + 3 `tanh` for each
 element, and three steps into one with 1 + 3 + 9. In the original, the message after each step
 prevents that. Under a deep halo, a barrier has to. XLA likewise computes `sin(latitude)` again for
-each element that it is broadcast to, does not vectorise a loop whose rows it pads, and copies each
-shifted read that goes into a reduction.
+each element that it is broadcast to, does not vectorise a loop whose rows it pads or whose short
+rows it joins, and copies each shifted read that goes into a reduction.
 """
 
 import math
@@ -19,12 +19,13 @@ from shardwright.ir.ops import (
     ints_attr,
     operations,
     use_sites,
+    users,
 )
 from shardwright.ir.types import Shape, shape, size_in_bytes
 from shardwright.spmd.cost import LocalWork, Machine
 
 _SLICE, _BROADCAST = "stablehlo.slice", "stablehlo.broadcast_in_dim"
-_PAD, _REDUCE = "stablehlo.pad", "stablehlo.reduce"
+_PAD, _REDUCE, _JOIN = "stablehlo.pad", "stablehlo.reduce", "stablehlo.concatenate"
 _FUSED_MOVES = frozenset(
     f"stablehlo.{name}"
     for name in "concatenate dynamic_slice pad reshape reverse transpose".split()
@@ -41,7 +42,7 @@ _FUNCTIONS = frozenset(
 )
 _DIVISION, _FUNCTION = 4, 32
 """As long as so many additions."""
-_SHORTEST_VECTOR_LOOP = 32
+SHORTEST_VECTOR_LOOP, _LANES = 32, 8
 _LONG_ROW, _ENOUGH_ROWS = 4096, 64
 _MOST_TERMS = 128
 """So many operations are worth storing on any machine, and counting them all would be slow."""
@@ -57,6 +58,9 @@ def store_costly_work(block: Block, machine: Machine) -> None:
     for name, op in named:
         if name in (_SLICE, _BROADCAST, _PAD, _REDUCE):
             readers.setdefault(op.operands[0], []).append(op)
+        elif name == _JOIN and _is_fused_on_short_rows(op):
+            for x in op.operands:
+                readers.setdefault(x, []).append(op)
     work: dict[Value, _Work] = {}
     for name, op in named:
         if name == _SLICE:
@@ -82,26 +86,36 @@ def _weight(name: str) -> int:
 def _is_worth_storing(x: Value, terms: _Work, readers: Sequence[Op], machine: Machine) -> bool:
     work = sum(terms.values())
     boxes = {(ints_attr(r, "start_indices"), shape(r.result)) for r in readers if r.name == _SLICE}
-    slow = [shape(r.result) for r in readers if work >= _FUNCTION and _is_slow_reader(r, x)]
+    slow = sum(_extra_evaluations(r, x) for r in readers) if work >= _FUNCTION else 0
     is_reduced = any(r.name == _REDUCE for r in readers)
     if not work or (len(boxes) < 2 and not slow and not is_reduced):
         return False
     copied = sum(size_in_bytes(op.result) for op in terms if is_reduced and op.name == _SLICE)
     shifted = sum(math.prod(dims) for _, dims in boxes) - math.prod(shape(x))
-    wasted = LocalWork(work * (max(shifted, 0) + sum(map(math.prod, slow))), 2 * copied)
+    wasted = LocalWork(work * (max(shifted, 0) + slow), 2 * copied)
     storing = LocalWork(copies=2 * size_in_bytes(x), launches=1)  # it is read back too
     return machine.price(wasted) > machine.price(storing)
 
 
-def _is_slow_reader(op: Op, x: Value) -> bool:
-    """Whether it costs at least one more evaluation of `x` for each element of its result."""
+def _is_fused_on_short_rows(join: Op) -> bool:
+    """A concatenation that ends a kernel has a loop for each part, and is quick on any rows."""
+    fusing = ELEMENTWISE | _FUSED_MOVES | {_SLICE}
+    is_short = shape(join.result)[-1] < SHORTEST_VECTOR_LOOP
+    return is_short and any(user.name in fusing for user in users(join.result))
+
+
+def _extra_evaluations(op: Op, x: Value) -> int:
+    """What it costs `op` at least to compute `x` itself, in elements of `x`."""
+    if op.name == _JOIN:
+        return _LANES * math.prod(shape(x))
     if op.name not in (_BROADCAST, _PAD) or not shape(x):
-        return False
+        return 0
+    size = math.prod(shape(op.result))
     if op.name == _BROADCAST:
-        return math.prod(shape(op.result)) > math.prod(shape(x))
+        return size if size > math.prod(shape(x)) else 0
     pairs = enumerate(zip(shape(x), shape(op.result), strict=True))
     last = max((dim for dim, (before, after) in pairs if before != after), default=-1)
-    return math.prod(shape(x)[last + 1 :]) < _SHORTEST_VECTOR_LOOP
+    return size if math.prod(shape(x)[last + 1 :]) < SHORTEST_VECTOR_LOOP else 0
 
 
 def _store(op: Op) -> None:

@@ -1,11 +1,13 @@
 """On which boxes each node of a device's program is evaluated."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from shardwright.geometry.boxes import (
     AffineAccess,
     Box,
+    bounding_box,
     contains,
     image,
     intersect,
@@ -16,8 +18,9 @@ from shardwright.geometry.boxes import (
     volume,
     whole,
 )
-from shardwright.passes.partition.emit.peeling import interiors, padded_anyway
-from shardwright.passes.partition.graph.nodes import Scope
+from shardwright.geometry.intervals import UNSHARDED
+from shardwright.passes.partition.emit.peeling import EVERYWHERE, interiors, padded_anyway
+from shardwright.passes.partition.graph.nodes import AxisGroups, Scope
 from shardwright.passes.partition.plan.program import (
     Buffer,
     BufferOp,
@@ -97,6 +100,7 @@ class Tiler:
         is_short = min_peeled_elements is not None
         self._padded = padded_anyway(order) if is_short and machine.writes_edges else set()
         self._repeated = _rearranged(order) if is_short and machine.repeats_halos else set()
+        self._whole = _products_of_blocks(order)
         self._uses: dict[LocalOp, dict[tuple[Hashable, Scope], list[Use]]] = {}
 
     def tiles(self) -> dict[Scope, list[Tile]]:
@@ -109,7 +113,7 @@ class Tiler:
 
     def _use(self, node: LocalOp, box: Box, zone: Hashable, scope: Scope) -> Use:
         use = Use(box)
-        if isinstance(node, Materialize | Buffer | Constant):
+        if isinstance(node, Materialize | Buffer | Constant) or node in self._whole:
             zone = _INTERIOR
         self._uses.setdefault(node, {}).setdefault((zone, scope), []).append(use)
         return use
@@ -127,6 +131,8 @@ class Tiler:
         tiles: list[Tile] = []
         for (zone, scope), uses in groups.items():
             wanted = [_computable(node, use.box) for use in uses]
+            if _is_product(node):
+                wanted = _joined(wanted, node.axis_groups, node in self._whole)
             is_repeated = zone == _INTERIOR and node in self._repeated
             if len(uses) == 1 or isinstance(node, View) or is_repeated:
                 made = {box: Tile(node, box, scope) for box in wanted}
@@ -199,6 +205,29 @@ class Tiler:
                 )
             )
         return Assembly(box, zones)
+
+
+def _is_product(node: LocalOp) -> bool:
+    return isinstance(node, Compute) and not node.node.how.fuses
+
+
+def _products_of_blocks(order: Sequence[LocalOp]) -> set[LocalOp]:
+    """Those that read no halo. Each is computed once, and what is sent is cut from its result."""
+    products = list(filter(_is_product, order))
+    found = interiors(order) if products else {}
+    return {node for node in products if set(found[node]) <= {EVERYWHERE}}
+
+
+def _joined(boxes: Sequence[Box], groups: AxisGroups, all_dims: bool) -> list[Box]:
+    """Each box, stretched over the others along the unsharded dimensions, or along `all_dims`.
+
+    The columns of `f @ m` may each be shifted their own way. A product for each would read all `f`.
+    """
+    hull = functools.reduce(bounding_box, boxes)
+    return [
+        tuple(hull[d] if all_dims or groups[d] == UNSHARDED else span for d, span in enumerate(box))
+        for box in boxes
+    ]
 
 
 def _rearranged(order: Sequence[LocalOp]) -> set[LocalOp]:

@@ -33,7 +33,7 @@ class HaloVolumes:
                     node, Materialized
                 )
                 counts[node] = counts.get(node, 0) + count * is_final
-                if isinstance(node, Map) and node.how.arithmetic > 1:
+                if _is_product(node):
                     low, high = bounds(bounding_product(request.required)[dim])
                     self._dear.update([node] * (high - low >= 2 * layout.block_size > 2))
                 if any(halo_volume(part.required, dim, layout) for part in by_stencils):
@@ -74,6 +74,26 @@ def _cut(counts: dict[Node, int], exposed: list[Node], dear: set[Node]) -> list[
     weights = [None if node.is_view else counts[node] * _weight(node) for node in nodes]
     edges = [(number[s], number[node]) for node in nodes for s, _ in node.reads() if s in number]
     sources = [number[node] for node in nodes if isinstance(node, Materialized) or node in dear]
-    return [
-        nodes[i] for i in cheapest_cut(weights, edges, sources, map(number.__getitem__, exposed))
-    ]
+    sinks = [number[node] for node in exposed]
+    early = [nodes[i] for i in cheapest_cut(weights, edges, sources, sinks)]
+    if not (products := _products_after(early, exposed)):
+        return early
+    # A product on a widened block fuses with nothing: its operands and its result are copied.
+    late = [nodes[i] for i in cheapest_cut(weights, [(b, a) for a, b in edges], sinks, sources)]
+    return late if _products_after(late, exposed) < products else early
+
+
+def _products_after(cut: list[Node], exposed: list[Node]) -> int:
+    """How many a device also computes for its halo, if `cut` is what it is sent."""
+    seen, pending, count = set(cut), list(exposed), 0
+    while pending:
+        if (node := pending.pop()) not in seen and node.is_local:
+            seen.add(node)
+            count += _is_product(node)
+            pending += (source for source, _ in node.reads())
+    return count
+
+
+def _is_product(node: Node) -> bool:
+    """Or anything else that takes more than one operation for each element."""
+    return isinstance(node, Map) and node.how.arithmetic > 1

@@ -87,6 +87,8 @@ class Planner:
         self.buffers: dict[Materialized, Buffer] = {}
         self.launches: dict[Kernel, Launch] = {}
         self.controls: dict[ControlFlow, Control] = {}
+        self.stored: set[Node] = set()
+        """What products read of a stencil. XLA stores it anyway, so its other readers share it."""
 
     def plan(
         self, nodes: Sequence[Node], outputs: Sequence[tuple[Node, AxisGroups]], top: Scope
@@ -107,6 +109,9 @@ class Planner:
             return
         is_stage = self._starts_a_stage(node, list(requests))
         is_cut = is_stage or isinstance(node, Materialized) or node in self.cuts
+        if isinstance(node, Map) and not node.how.fuses and any(r.for_sending for r in requests):
+            # What is sent shares one product with the other readers, unless they need a halo.
+            is_cut |= not any(self._exchange_phase(node, each, True) for each in requests)
         waiting: dict[
             tuple[int, Mappings, tuple[tuple[AxisGroup, int], ...]], list[tuple[Request, Pending]]
         ] = {}
@@ -164,7 +169,9 @@ class Planner:
         )
         assert isinstance(node, Derived)
         made = expand(self.queue, node, request)
-        return kept(made) if is_stage else made
+        if isinstance(node, Map) and not node.how.fuses:
+            self.stored.update(x for x in node.operands if not x.is_local)
+        return kept(made) if is_stage or node in self.stored else made
 
     def _starts_a_stage(self, node: Node, requests: Sequence[Request]) -> bool:
         """Whether a stencil's halo has grown so deep that another exchange is cheaper."""

@@ -82,6 +82,8 @@ class Mapped:
     """Operations for each element."""
     in_place: bool = False
     """Whether it updates its first operand, which computing it in parts would copy."""
+    fuses: bool = True
+    """If not, XLA stores its operands and its result, and each part of it is a kernel."""
     is_padded: bool = False
     """Whether it reads each block joined with its halo, however large, and is never peeled."""
     is_commutative: bool = False

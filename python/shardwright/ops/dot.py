@@ -29,6 +29,7 @@ _NEAR = 4
 class Dot(OpRule):
     may_beat_xla = False
     seeks_layout = True
+    fuses = False
 
     def factors(self, op: Op) -> Factors:
         return shardy_factors(op, SUM)

@@ -115,6 +115,28 @@ def contract(w, x):
     )
 
 
+@family(2, "sums")
+def streamed_fields(w, x):
+    """As in a lattice Boltzmann step: a product mixes the fields, and each moves its own way."""
+    count, axis = w.between(2, 5), w.pick(-1, -1, 0)
+    mixing = w.like((count, count))
+
+    def mixed(f):
+        return f"({f} @ {mixing})" if axis else f"jnp.tensordot({mixing}, {f}, 1)"
+
+    def streamed(f):
+        moves = [(w.pick(0, 1, -1, 2), w.dim(x)) for _ in range(count)]
+        moved = f"jnp.roll(u, *move) for u, move in zip(jnp.unstack({f}, axis={axis}), {moves})"
+        return f"jnp.stack([{moved}], {axis})"
+
+    fields = (
+        f"jnp.stack([{', '.join([x.name, *(w.like(x.shape) for _ in range(count - 1))])}], {axis})"
+    )
+    for step in w.pick([mixed, streamed], [streamed, mixed], [mixed, streamed, mixed], [streamed]):
+        fields = f"(lambda f: {w.pick(step('f'), w.combine('f', step('f')))})({fields})"
+    return w.pick(fields, f"{fields}.sum({axis})")
+
+
 @family(2, "real kinks")
 def top_k(w, x):
     if w.dtype not in ("bool", "int4", "uint4"):  # XLA fails on these

@@ -1,0 +1,86 @@
+"""Grids with several fields in each cell, which products mix and stencils shift one by one."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from shardwright.ir.modules import module_text, parse_module
+from shardwright.rewrite.pipeline import run_pipeline
+from shardwright.rewrite.run import Run
+from support.programs import check, mesh_of, sample
+
+GRID, MESH = P("x", "y"), mesh_of(x=2, y=4)
+MATRIX = np.linspace(-0.2, 0.2, 81, dtype="float32").reshape(9, 9)
+
+
+def emitted(step, shape, platform="cpu", spec=GRID):
+    sharding = NamedSharding(MESH, spec)
+    u = jax.ShapeDtypeStruct(shape, "float32", sharding=sharding)
+    run = Run(parse_module(jax.jit(step, out_shardings=sharding).lower(u).as_text()), platform)
+    run_pipeline(run, "default")
+    return module_text(run.module)
+
+
+def results_of(name, text):
+    return re.findall(rf"stablehlo\.{name} .*tensor<([\dx]+)xf32>\n", text)
+
+
+def streamed(f, axis=-1):
+    fields = enumerate(jnp.unstack(f, axis=axis))
+    return jnp.stack([jnp.roll(u, (k // 3 - 1, k % 3 - 1), (0, 1)) for k, u in fields], axis)
+
+
+def smooth(u):
+    return sum(jnp.roll(u, s, axis) for s in (1, -1) for axis in (0, 1)) / 4
+
+
+def collide_and_stream(f):
+    return streamed(f - jnp.tanh(f @ MATRIX) @ MATRIX.T)
+
+
+def stream_and_collide(f):
+    f = streamed(f)
+    return f - jnp.tanh(f @ MATRIX) @ MATRIX.T
+
+
+def normalize_between(f):
+    """The halo of `f` is as large as that of `g`, from which a device could compute it."""
+    g = f @ MATRIX
+    g = (g / jnp.sqrt(jnp.mean(g * g))) @ MATRIX
+    return smooth(g)
+
+
+WITH_PRODUCTS = [collide_and_stream, stream_and_collide, normalize_between]
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+@pytest.mark.parametrize("step", WITH_PRODUCTS)
+def test_each_product_is_one_kernel_on_the_block(step, platform):
+    text = emitted(step, (4096, 8192, 9), platform)
+    assert results_of("dot_general", text) == ["2048x2048x9"] * 2
+
+
+@pytest.mark.usefixtures("either_form")
+@pytest.mark.parametrize("step", WITH_PRODUCTS)
+def test_products_between_shifts_keep_their_values(step):
+    outcome = check(step, MESH, (sample((24, 64, 9)), GRID), out=GRID, tolerance=1e-5)
+    assert outcome.ours.kinds["collective-permute"] == 3
+
+
+def test_a_cpu_joins_interleaved_fields_and_peels_separate_ones():
+    interleaved = emitted(streamed, (512, 1024, 9))
+    assert "256x256x9" in results_of("concatenate", interleaved)
+    assert "256x256x9" not in results_of("dynamic_update_slice", interleaved)
+    separate = emitted(lambda f: streamed(f, 0), (9, 512, 1024), spec=P(None, "x", "y"))
+    assert "9x256x256" in results_of("dynamic_update_slice", separate)
+
+
+@pytest.mark.parametrize(("function", "stored"), [(jnp.tanh, 1), (jnp.square, 0)])
+def test_a_cpu_stores_a_function_that_it_would_compute_inside_a_join(function, stored):
+    text = emitted(lambda u: smooth(function(u)), (64, 128, 8))
+    assert len(results_of("optimization_barrier", text)) == stored
