@@ -115,8 +115,7 @@ def best_strategy(
         program = pack_messages(plan.results)
         if machine.shares_wraps:
             program = share_wraps(program, machine.min_peeled_elements)
-        is_short = sum(isinstance(op, Compute) for op in program) <= machine.max_peeled_ops
-        peeled = machine.min_peeled_elements if is_short else None
+        peeled = machine.min_peeled_elements if _is_short(program, machine) else None
         if machine.stores_steps and peeled is not None:
             program = store_reduced_stencils(program, peeled)
         return Strategy(
@@ -167,6 +166,13 @@ def best_strategy(
     if heavy > _MOST_ARITHMETIC * stock.arithmetic and delay > wait:
         raise Decline(f"its plan does {heavy / stock.arithmetic:.1f} times XLA's arithmetic")
     return strategy
+
+
+def _is_short(program: Sequence[LocalOp], machine: Machine) -> bool:
+    """Whether a padded copy would be a large part of its work. A convolution reads one anyway."""
+    computed = [op.node.how for op in program if isinstance(op, Compute)]
+    convolves = any(how.is_padded and not how.fuses for how in computed)
+    return len(computed) <= machine.max_peeled_ops and not convolves
 
 
 def _results(graph: Graph, wanted: Sequence[tuple[Value, Sharding]]) -> _Results:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -27,7 +28,7 @@ def emitted(step, shape, platform="cpu", spec=GRID):
 
 
 def results_of(name, text):
-    return re.findall(rf"stablehlo\.{name} .*tensor<([\dx]+)xf32>\n", text)
+    return re.findall(rf"stablehlo\.{name}\b.*tensor<([\dx]+)xf32>\n", text)
 
 
 def streamed(f, axis=-1):
@@ -58,7 +59,7 @@ def normalize_between(f):
 WITH_PRODUCTS = [collide_and_stream, stream_and_collide, normalize_between]
 
 
-@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
 @pytest.mark.parametrize("step", WITH_PRODUCTS)
 def test_each_product_is_one_kernel_on_the_block(step, platform):
     text = emitted(step, (4096, 8192, 9), platform)
@@ -70,6 +71,26 @@ def test_each_product_is_one_kernel_on_the_block(step, platform):
 def test_products_between_shifts_keep_their_values(step):
     outcome = check(step, MESH, (sample((24, 64, 9)), GRID), out=GRID, tolerance=1e-5)
     assert outcome.ours.kinds["collective-permute"] == 3
+
+
+def residual_block(x):
+    def layer(y):
+        weights, names = MATRIX * np.ones((3, 3, 1, 1), "float32") / 9, ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(y[None], weights, (1, 1), "SAME", None, None, names)[0]
+
+    y = smooth(x)
+    return y + layer(jnp.tanh(layer(y)))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_a_convolution_of_several_channels_is_one_kernel(platform):
+    assert len(results_of("convolution", emitted(residual_block, (4096, 8192, 9), platform))) == 2
+
+
+@pytest.mark.usefixtures("either_form")
+def test_convolutions_between_shifts_keep_their_values():
+    outcome = check(residual_block, MESH, (sample((24, 64, 9)), GRID), out=GRID, tolerance=1e-5)
+    assert outcome.ours.kinds == {"collective-permute": 9}
 
 
 def test_a_cpu_joins_interleaved_fields_and_peels_separate_ones():

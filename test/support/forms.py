@@ -8,7 +8,7 @@ from shardwright.spmd import machines
 
 _FIELDS = (
     "writes_edges shares_wraps repeats_halos widens_interiors merges_rows overlaps_interiors "
-    "max_unrolled_ops stores_steps joins_stacks"
+    "max_unrolled_ops stores_steps joins_stacks fuses_products"
 ).split()
 
 

@@ -132,12 +132,13 @@ class Tiler:
         for (zone, scope), uses in groups.items():
             wanted = [_computable(node, use.box) for use in uses]
             if _is_product(node):
-                wanted = _joined(wanted, node.axis_groups, node in self._whole)
+                wanted = _joined(wanted, node.axis_groups)
             is_repeated = zone == _INTERIOR and node in self._repeated
             if len(uses) == 1 or isinstance(node, View) or is_repeated:
                 made = {box: Tile(node, box, scope) for box in wanted}
             else:
-                slack = _LARGE_SLACK if min(map(volume, wanted)) >= _LARGE else _SLACK
+                is_large = min(map(volume, wanted)) >= _LARGE and not _is_product(node)
+                slack = _LARGE_SLACK if is_large else _SLACK
                 made = {box: Tile(node, box, scope) for box in merge_boxes(tuple(wanted), slack)}
             for use, box in zip(uses, wanted, strict=True):
                 use.tile = made.get(box) or next(t for t in made.values() if contains(t.box, box))
@@ -218,14 +219,14 @@ def _products_of_blocks(order: Sequence[LocalOp]) -> set[LocalOp]:
     return {node for node in products if set(found[node]) <= {EVERYWHERE}}
 
 
-def _joined(boxes: Sequence[Box], groups: AxisGroups, all_dims: bool) -> list[Box]:
-    """Each box, stretched over the others along the unsharded dimensions, or along `all_dims`.
+def _joined(boxes: Sequence[Box], groups: AxisGroups) -> list[Box]:
+    """Each box, stretched over the others along the unsharded dimensions.
 
     The columns of `f @ m` may each be shifted their own way. A product for each would read all `f`.
     """
     hull = functools.reduce(bounding_box, boxes)
     return [
-        tuple(hull[d] if all_dims or groups[d] == UNSHARDED else span for d, span in enumerate(box))
+        tuple(hull[d] if groups[d] == UNSHARDED else span for d, span in enumerate(box))
         for box in boxes
     ]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from shardwright.ir.mlir import Op, Value, stablehlo
 from shardwright.ir.ops import int_attr, literal
 from shardwright.ir.sharding import Axes, Sharding, overlap, replicated, shard_count
 from shardwright.ir.types import element_type, is_integer, rank, scalar_attr, shape
-from shardwright.ops.access import Array, Literal
+from shardwright.ops.access import Array, Literal, Mapped
 from shardwright.ops.conv_to_shifts import summed_shifts
 from shardwright.ops.factors import PARALLEL, REDUCTION, SHIFTED, Factor, FactorKind, Factors
 from shardwright.ops.registry import named_lowering, rule
@@ -68,6 +69,15 @@ class Convolution(Windowed):
     def arithmetic(self, op: Op) -> int:
         kernel = shape(op.operands[1])
         return 2 * math.prod(kernel) // kernel[int(_numbers(op).kernel_output_feature_dimension)]
+
+    def access(self, op: Op, sharding: Sharding, target: Target) -> Sequence[Array]:
+        """Each boundary of a peeled block would be one more kernel to compile, tune and launch."""
+        [whole] = super().access(op, sharding, target)
+        assert isinstance(whole, Mapped)
+        kernel = shape(op.operands[1])
+        taps = math.prod(kernel[dim] for dim in _numbers(op).kernel_spatial_dimensions)
+        fuses = target.machine.fuses_products or taps == math.prod(kernel)  # as a sum of shifts
+        return [replace(whole, fuses=fuses, is_padded=not fuses)]
 
     def fills(self, op: Op) -> Sequence[Array]:
         return [Literal(scalar_attr(0, element_type(op.operands[0])))]

@@ -7,13 +7,15 @@ from dataclasses import replace
 from shardwright.errors import require
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ELEMENTWISE, has_attr, producer
+from shardwright.ir.sharding import Sharding
 from shardwright.ir.types import element_type, rank, shape
 from shardwright.ops import splits
+from shardwright.ops.access import Array, Mapped
 from shardwright.ops.choices import is_generated, reshards
 from shardwright.ops.factors import PARALLEL, REDUCTION, Factors
 from shardwright.ops.linearity import LinearStep, steps_from
 from shardwright.ops.registry import rule
-from shardwright.ops.rule import OpRule
+from shardwright.ops.rule import OpRule, Target
 from shardwright.ops.scaling import is_tame, keeps_sums
 from shardwright.ops.shardy import shardy_factors
 from shardwright.spmd.device import Device, Shard, reduction_transfer
@@ -29,10 +31,14 @@ _NEAR = 4
 class Dot(OpRule):
     may_beat_xla = False
     seeks_layout = True
-    fuses = False
 
     def factors(self, op: Op) -> Factors:
         return shardy_factors(op, SUM)
+
+    def access(self, op: Op, sharding: Sharding, target: Target) -> Sequence[Array]:
+        [product] = super().access(op, sharding, target)
+        assert isinstance(product, Mapped)
+        return [replace(product, fuses=target.machine.fuses_products)]
 
     def arithmetic(self, op: Op) -> int:
         return 2 * math.prod(f.size for f in self.factors(op) if f.kind is REDUCTION)

@@ -39,8 +39,6 @@ class OpRule:
     """False if it must run once, on whole blocks, even where all its factors are parallel."""
     rearranges = False
     """Whether its results only hold elements of its operands."""
-    fuses = True
-    """False if it is a kernel of its own, however small."""
     in_place = False
     """Whether it updates its first operand."""
     may_beat_xla = True
@@ -122,7 +120,6 @@ class OpRule:
                 emit=functools.partial(emit, number),
                 arithmetic=self.arithmetic(op),
                 in_place=self.in_place,
-                fuses=self.fuses,
             )
             for number, result in enumerate(op.results)
         ]

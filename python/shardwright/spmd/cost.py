@@ -153,6 +153,8 @@ class Machine:
     """Whether an interior is computed on whole rows, since a pad of rows slows their loop."""
     joins_stacks: bool = False
     """Whether an interior that is a stack is concatenated from padded parts, in one kernel."""
+    fuses_products: bool = False
+    """Whether products and convolutions fuse with their operands. If not, none is peeled."""
     stores_steps: bool = False
     """Whether a stencil that is costly or reduced is stored, since the compiler fuses it badly."""
     overlaps_interiors: bool = False

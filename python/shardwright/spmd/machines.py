@@ -66,6 +66,7 @@ TPU_V5E = replace(
     launch=500,
     splits_top_k=True,
     widens_interiors=True,
+    fuses_products=True,
     overlaps_interiors=True,
     min_peeled_width=1024,
     writes_edges=False,

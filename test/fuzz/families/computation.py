@@ -134,7 +134,7 @@ def streamed_fields(w, x):
     )
     for step in w.pick([mixed, streamed], [streamed, mixed], [mixed, streamed, mixed], [streamed]):
         fields = f"(lambda f: {w.pick(step('f'), w.combine('f', step('f')))})({fields})"
-    return w.pick(fields, f"{fields}.sum({axis})")
+    return w.pick(fields, f"{fields}.sum({axis}, dtype={x}.dtype)")
 
 
 @family(2, "real kinks")
