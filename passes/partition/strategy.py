@@ -169,10 +169,10 @@ def best_strategy(
 
 
 def _is_short(program: Sequence[LocalOp], machine: Machine) -> bool:
-    """Whether a padded copy would be a large part of its work. A convolution reads one anyway."""
+    """Whether a padded copy would be a large part of its work. Some kernels read one anyway."""
     computed = [op.node.how for op in program if isinstance(op, Compute)]
-    convolves = any(how.is_padded and not how.fuses for how in computed)
-    return len(computed) <= machine.max_peeled_ops and not convolves
+    is_padded = any(how.is_padded and not how.fuses for how in computed)
+    return len(computed) <= machine.max_peeled_ops and not is_padded
 
 
 def _results(graph: Graph, wanted: Sequence[tuple[Value, Sharding]]) -> _Results:

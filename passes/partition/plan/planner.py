@@ -169,7 +169,7 @@ class Planner:
         )
         assert isinstance(node, Derived)
         made = expand(self.queue, node, request)
-        if isinstance(node, Map) and not node.how.fuses:
+        if isinstance(node, Map) and not (node.how.fuses or node.how.is_padded):
             self.stored.update(x for x in node.operands if not x.is_local)
         return kept(made) if is_stage or node in self.stored else made
 

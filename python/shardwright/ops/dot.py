@@ -36,9 +36,12 @@ class Dot(OpRule):
         return shardy_factors(op, SUM)
 
     def access(self, op: Op, sharding: Sharding, target: Target) -> Sequence[Array]:
+        """XLA copies the operands of a batched product to transpose them, which pads them free."""
         [product] = super().access(op, sharding, target)
         assert isinstance(product, Mapped)
-        return [replace(product, fuses=target.machine.fuses_products)]
+        fuses = target.machine.fuses_products
+        is_batched = any(f.kind is PARALLEL and None not in f.operands for f in self.factors(op))
+        return [replace(product, fuses=fuses, is_padded=is_batched and not fuses)]
 
     def arithmetic(self, op: Op) -> int:
         return 2 * math.prod(f.size for f in self.factors(op) if f.kind is REDUCTION)
