@@ -33,7 +33,7 @@ class HaloVolumes:
                     node, Materialized
                 )
                 counts[node] = counts.get(node, 0) + count * is_final
-                if _is_product(node):
+                if _is_heavy(node):
                     low, high = bounds(bounding_product(request.required)[dim])
                     self._dear.update([node] * (high - low >= 2 * layout.block_size > 2))
                 if any(halo_volume(part.required, dim, layout) for part in by_stencils):
@@ -76,24 +76,24 @@ def _cut(counts: dict[Node, int], exposed: list[Node], dear: set[Node]) -> list[
     sources = [number[node] for node in nodes if isinstance(node, Materialized) or node in dear]
     sinks = [number[node] for node in exposed]
     early = [nodes[i] for i in cheapest_cut(weights, edges, sources, sinks)]
-    if not (products := _products_after(early, exposed)):
+    if not (repeated := _heavy_after(early, exposed)):
         return early
     # A product on a widened block fuses with nothing: its operands and its result are copied.
     late = [nodes[i] for i in cheapest_cut(weights, [(b, a) for a, b in edges], sinks, sources)]
-    return late if _products_after(late, exposed) < products else early
+    return late if _heavy_after(late, exposed) < repeated else early
 
 
-def _products_after(cut: list[Node], exposed: list[Node]) -> int:
-    """How many a device also computes for its halo, if `cut` is what it is sent."""
+def _heavy_after(cut: list[Node], exposed: list[Node]) -> int:
+    """How many heavy nodes a device also computes for its halo, if `cut` is what it is sent."""
     seen, pending, count = set(cut), list(exposed), 0
     while pending:
         if (node := pending.pop()) not in seen and node.is_local:
             seen.add(node)
-            count += _is_product(node)
+            count += _is_heavy(node)
             pending += (source for source, _ in node.reads())
     return count
 
 
-def _is_product(node: Node) -> bool:
-    """Or anything else that takes more than one operation for each element."""
+def _is_heavy(node: Node) -> bool:
+    """Whether it takes more than one operation for each element, as a product does."""
     return isinstance(node, Map) and node.how.arithmetic > 1
