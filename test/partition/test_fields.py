@@ -2,29 +2,17 @@
 
 import re
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from shardwright.ir.modules import module_text, parse_module
-from shardwright.rewrite.pipeline import run_pipeline
-from shardwright.rewrite.run import Run
+from support.forms import GRID, emitted, smooth
 from support.programs import check, mesh_of, sample
 
-GRID, MESH = P("x", "y"), mesh_of(x=2, y=4)
+MESH = mesh_of(x=2, y=4)
 MATRIX = np.linspace(-0.2, 0.2, 81, dtype="float32").reshape(9, 9)
-
-
-def emitted(step, shape, platform="cpu", spec=GRID):
-    sharding = NamedSharding(MESH, spec)
-    u = jax.ShapeDtypeStruct(shape, "float32", sharding=sharding)
-    run = Run(parse_module(jax.jit(step, out_shardings=sharding).lower(u).as_text()), platform)
-    run_pipeline(run, "default")
-    return module_text(run.module)
 
 
 def results_of(name, text):
@@ -34,10 +22,6 @@ def results_of(name, text):
 def streamed(f, axis=-1):
     fields = enumerate(jnp.unstack(f, axis=axis))
     return jnp.stack([jnp.roll(u, (k // 3 - 1, k % 3 - 1), (0, 1)) for k, u in fields], axis)
-
-
-def smooth(u):
-    return sum(jnp.roll(u, s, axis) for s in (1, -1) for axis in (0, 1)) / 4
 
 
 def collide_and_stream(f):
@@ -62,7 +46,7 @@ WITH_PRODUCTS = [collide_and_stream, stream_and_collide, normalize_between]
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 @pytest.mark.parametrize("step", WITH_PRODUCTS)
 def test_each_product_is_one_kernel_on_the_block(step, platform):
-    text = emitted(step, (4096, 8192, 9), platform)
+    text = emitted(step, platform, (4096, 8192, 9), mesh=MESH)
     assert results_of("dot_general", text) == ["2048x2048x9"] * 2
 
 
@@ -84,7 +68,8 @@ def residual_block(x):
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda"])
 def test_a_convolution_of_several_channels_is_one_kernel(platform):
-    assert len(results_of("convolution", emitted(residual_block, (4096, 8192, 9), platform))) == 2
+    text = emitted(residual_block, platform, (4096, 8192, 9), mesh=MESH)
+    assert len(results_of("convolution", text)) == 2
 
 
 @pytest.mark.usefixtures("either_form")
@@ -94,14 +79,15 @@ def test_convolutions_between_shifts_keep_their_values():
 
 
 def test_a_cpu_joins_interleaved_fields_and_peels_separate_ones():
-    interleaved = emitted(streamed, (512, 1024, 9))
+    interleaved = emitted(streamed, "cpu", (512, 1024, 9), mesh=MESH)
     assert "256x256x9" in results_of("concatenate", interleaved)
     assert "256x256x9" not in results_of("dynamic_update_slice", interleaved)
-    separate = emitted(lambda f: streamed(f, 0), (9, 512, 1024), spec=P(None, "x", "y"))
+    spec = P(None, "x", "y")
+    separate = emitted(lambda f: streamed(f, 0), "cpu", (9, 512, 1024), spec, given=spec, mesh=MESH)
     assert "9x256x256" in results_of("dynamic_update_slice", separate)
 
 
 @pytest.mark.parametrize(("function", "stored"), [(jnp.tanh, 1), (jnp.square, 0)])
 def test_a_cpu_stores_a_function_that_it_would_compute_inside_a_join(function, stored):
-    text = emitted(lambda u: smooth(function(u)), (64, 128, 8))
+    text = emitted(lambda u: smooth(function(u)), "cpu", (64, 128, 8), mesh=MESH)
     assert len(results_of("optimization_barrier", text)) == stored

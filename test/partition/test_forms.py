@@ -3,35 +3,15 @@
 import math
 import re
 
-import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from shardwright.ir.mlir import JAXLIB_RELEASE
-from shardwright.ir.modules import module_text, parse_module
 from shardwright.passes.partition.emit import emitter
-from shardwright.rewrite.pipeline import run_pipeline
-from shardwright.rewrite.run import Run
-from support.forms import emitting
+from support.forms import GRID, emitted, emitting, smooth
 from support.programs import check, mesh_of, sample
-
-GRID = P("x", "y")
-
-
-def emitted(step, platform, shape=(8192, 8192), out=GRID):
-    sharding = NamedSharding(mesh_of(x=4, y=2), GRID)
-    u = jax.ShapeDtypeStruct(shape, "float32", sharding=sharding)
-    jitted = jax.jit(step, out_shardings=jax.tree.map(lambda s: sharding.update(spec=s), out))
-    run = Run(parse_module(jitted.lower(u).as_text()), platform)
-    run_pipeline(run, "default")
-    return module_text(run.module)
-
-
-def smooth(u):
-    return sum(jnp.roll(u, s, axis) for s in (1, -1) for axis in (0, 1)) / 4
 
 
 def steps(first, last):

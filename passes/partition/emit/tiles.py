@@ -96,11 +96,12 @@ class Tiler:
         self._order = order
         self._machine = machine
         self._min_peeled_elements = min_peeled_elements
-        self._interiors = {} if min_peeled_elements is None else interiors(order)
-        is_short = min_peeled_elements is not None
+        is_short, products = min_peeled_elements is not None, list(filter(_is_product, order))
+        self._interiors = interiors(order) if is_short or products else {}
         self._padded = padded_anyway(order) if is_short and machine.writes_edges else set()
         self._repeated = _rearranged(order) if is_short and machine.repeats_halos else set()
-        self._whole = _products_of_blocks(order)
+        self._whole = {node for node in products if set(self._interiors[node]) <= {EVERYWHERE}}
+        """The products that read no halo. What is sent is cut from their results."""
         self._uses: dict[LocalOp, dict[tuple[Hashable, Scope], list[Use]]] = {}
 
     def tiles(self) -> dict[Scope, list[Tile]]:
@@ -210,13 +211,6 @@ class Tiler:
 
 def _is_product(node: LocalOp) -> bool:
     return isinstance(node, Compute) and not node.node.how.fuses
-
-
-def _products_of_blocks(order: Sequence[LocalOp]) -> set[LocalOp]:
-    """Those that read no halo. Each is computed once, and what is sent is cut from its result."""
-    products = list(filter(_is_product, order))
-    found = interiors(order) if products else {}
-    return {node for node in products if set(found[node]) <= {EVERYWHERE}}
 
 
 def _joined(boxes: Sequence[Box], groups: AxisGroups) -> list[Box]:

@@ -36,7 +36,7 @@ class Dot(OpRule):
         return shardy_factors(op, SUM)
 
     def access(self, op: Op, sharding: Sharding, target: Target) -> Sequence[Array]:
-        """XLA copies the operands of a batched product to transpose them, which pads them free."""
+        """XLA copies the operands of a batched product anyway, so padding them costs nothing."""
         [product] = super().access(op, sharding, target)
         assert isinstance(product, Mapped)
         fuses = target.machine.fuses_products

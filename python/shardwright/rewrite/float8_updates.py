@@ -9,16 +9,16 @@ from collections import Counter
 from shardwright.ir.builder import Builder
 from shardwright.ir.ops import producer
 from shardwright.ir.types import element_type
+from shardwright.ops.run_time_window import UPDATE
 from shardwright.rewrite.run import Run
 from shardwright.spmd.bits import is_float8
 
-_UPDATE = "stablehlo.dynamic_update_slice"
 _HARMLESS_CHAIN = 2
 
 
 def unchain_float8_updates(run: Run) -> None:
     """Put a barrier before each update of a computed array, in blocks that have several."""
-    found = (op for name, op in run.named_operations() if name == _UPDATE)
+    found = (op for name, op in run.named_operations() if name == UPDATE)
     updates = [op for op in found if is_float8(element_type(op.result))]
     counts, builder = Counter(op.block for op in updates), Builder()
     for op in updates:
