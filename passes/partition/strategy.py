@@ -131,7 +131,7 @@ def best_strategy(
         ours, peeled = strategy.traffic, strategy.min_peeled_elements
         sent = replace(stock, arithmetic=0)
         if ours.bytes > stock.bytes:
-            return strategy.plan.has_deep_halo and is_worth_corners(ours, stock)
+            return is_worth_corners(ours, stock)
         if baseline.is_lower_bound or pace.time(ours) < pace.time(sent):
             return True
         # With equal traffic, peeling still saves a copy of the block for each shift.

@@ -60,6 +60,17 @@ def test_a_map_over_windows_sends_only_its_halo(target):
     assert comparison.rewritten.bytes <= 4 * 2 * 128
 
 
+def test_fields_that_stream_after_a_product_send_only_halos(target):
+    def step(f):
+        fields = enumerate(jnp.unstack(f @ jnp.tri(9), axis=-1))
+        return jnp.stack([jnp.roll(u, (k // 3 - 1, k % 3 - 1), (0, 1)) for k, u in fields], -1)
+
+    tiles = NamedSharding(mesh_of(x=2, y=4), PartitionSpec("x", "y"))
+    f = jax.ShapeDtypeStruct((4096, 4096, 9), "float32", sharding=tiles)
+    rewritten = sw.compare(jax.jit(step, out_shardings=tiles), f, target=target).rewritten
+    assert rewritten.bytes <= 4 * 6 * (2050 + 1026)
+
+
 def guided(x):
     first, second = jnp.split(jnp.tanh(jnp.concatenate([x, 2 * x]) @ jnp.tri(512)), 2)
     return first - second

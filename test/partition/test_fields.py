@@ -50,6 +50,13 @@ def test_each_product_is_one_kernel_on_the_block(step, platform):
     assert results_of("dot_general", text) == ["2048x2048x9"] * 2
 
 
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+@pytest.mark.parametrize("step", [collide_and_stream, stream_and_collide])
+def test_the_corners_of_a_joint_halo_do_not_cost_it_its_plan(step, platform):
+    text = emitted(step, platform, (8192, 8192, 9), mesh=MESH)
+    assert text.count("stablehlo.collective_permute") == 3
+
+
 @pytest.mark.usefixtures("either_form")
 @pytest.mark.parametrize("step", WITH_PRODUCTS)
 def test_products_between_shifts_keep_their_values(step):

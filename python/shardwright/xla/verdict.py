@@ -37,7 +37,7 @@ class _Totals(Protocol):
 
 
 def is_worth_corners(ours: _Totals, stock: _Totals) -> bool:
-    """A deep halo has corners that several shallow ones lack. Far fewer messages pay for those."""
+    """A joint halo has corners that separate ones lack. Far fewer messages pay for those."""
     return 2 * ours.messages <= stock.messages and ours.bytes <= _CORNER_ALLOWANCE * stock.bytes
 
 
