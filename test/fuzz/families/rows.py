@@ -53,6 +53,29 @@ def skewed(w, x):
     return w.pick(f"{turned}{along(dim, '1:')}.reshape({shape})", f"{turned}{along(dim, '1:')}")
 
 
+@family(2, "placing")
+def skewed_rows(w, x):
+    """A few long rows are read again with another length, as in overlap-add and its gradient."""
+    ahead, behind, inner = w.pick((), (), (2,)), w.pick((), (), (3,)), w.pick((), (), (2,))
+    dim, rows, n = len(ahead), w.between(2, 5), w.pick(w.mesh.size * 3, w.between(9, 40))
+    y = w.laid_out(x, (*ahead, rows, n, *inner, *behind), dim + 1)
+    unpadded = [(0, 0)] * (dim + 1 + len(behind))
+    low, high, by = w.pick(0, 0, 2), w.pick(0, n, w.between(1, 5)), w.pick(1, 1, 2, -1, -3)
+    widths = [*unpadded[: dim + 1], (low, high), *[(0, 0)] * len(inner + behind)]
+    flat = f"jnp.pad({y}, {widths}{w.filling}).reshape({(*ahead, -1, *behind)})"
+    change = rows * abs(by) * math.prod(inner)
+    first = w.pick(0, 0, w.between(0, change))
+    if by > 0:
+        flat += along(dim, f"{first}:{first - change or ''}")
+    else:
+        flat = f"jnp.pad({flat}, {with_extent(unpadded, dim, (first, change - first))}{w.filling})"
+    turned = f"{flat}.reshape({(*ahead, rows, -1, *w.pick((), inner), *behind)})"
+    part = f"{w.pick(0, 0, 1)}:{w.pick(n, n - 3, n + 2)}"
+    return w.pick(
+        turned, turned + along(dim + 1, part), f"jnp.max({turned}, {dim}){along(dim, part)}"
+    )
+
+
 def _right_hand_side(w, count, size, width):
     """A function of `c`, which cuts it into fields and joins new ones, in the usual spellings."""
     field = w.pick((size,), (size // width, width))
