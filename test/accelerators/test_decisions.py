@@ -7,6 +7,7 @@ from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 import shardwright as sw
+from support.forms import stream_d2q9
 from support.programs import mesh_of
 
 pytestmark = pytest.mark.parametrize("target", ["tpu:v5e:2x4", "gpu:h100:8"])
@@ -61,14 +62,10 @@ def test_a_map_over_windows_sends_only_its_halo(target):
 
 
 def test_fields_that_stream_after_a_product_send_only_halos(target):
-    def step(f):
-        fields = enumerate(jnp.unstack(f @ jnp.tri(9), axis=-1))
-        return jnp.stack([jnp.roll(u, (k // 3 - 1, k % 3 - 1), (0, 1)) for k, u in fields], -1)
-
     tiles = NamedSharding(mesh_of(x=2, y=4), PartitionSpec("x", "y"))
-    f = jax.ShapeDtypeStruct((4096, 4096, 9), "float32", sharding=tiles)
-    rewritten = sw.compare(jax.jit(step, out_shardings=tiles), f, target=target).rewritten
-    assert rewritten.bytes <= 4 * 6 * (2050 + 1026)
+    f = jax.ShapeDtypeStruct((8192, 8192, 9), "float32", sharding=tiles)
+    jitted = jax.jit(lambda f: stream_d2q9(f @ jnp.tri(9)), out_shardings=tiles)
+    assert sw.compare(jitted, f, target=target).rewritten.bytes <= 4 * 6 * (4098 + 2050)
 
 
 def guided(x):

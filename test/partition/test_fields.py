@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
 
-from support.forms import GRID, emitted, smooth
+from support.forms import GRID, emitted, smooth, stream_d2q9
 from support.programs import check, mesh_of, sample
 
 MESH = mesh_of(x=2, y=4)
@@ -50,11 +50,10 @@ def test_each_product_is_one_kernel_on_the_block(step, platform):
     assert results_of("dot_general", text) == ["2048x2048x9"] * 2
 
 
-@pytest.mark.parametrize("platform", ["cpu", "cuda"])
-@pytest.mark.parametrize("step", [collide_and_stream, stream_and_collide])
-def test_the_corners_of_a_joint_halo_do_not_cost_it_its_plan(step, platform):
-    text = emitted(step, platform, (8192, 8192, 9), mesh=MESH)
-    assert text.count("stablehlo.collective_permute") == 3
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_the_corners_of_a_joint_halo_do_not_cost_it_its_plan(platform):
+    text = emitted(stream_d2q9, platform, (8192, 8192, 9), mesh=MESH)
+    assert results_of("collective_permute", text) == ["12288", "12292", "12292"]
 
 
 @pytest.mark.usefixtures("either_form")

@@ -52,3 +52,9 @@ def emitted(step, platform, shape=(8192, 8192), out=GRID, *, given=GRID, mesh=No
 
 def smooth(u):
     return sum(jnp.roll(u, s, axis) for s in (1, -1) for axis in (0, 1)) / 4
+
+
+def stream_d2q9(f):
+    """The streaming step of lattice Boltzmann, with its directions in their usual order."""
+    moves = [(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1)]
+    return jnp.stack([jnp.roll(f[..., k], move, (0, 1)) for k, move in enumerate(moves)], -1)
