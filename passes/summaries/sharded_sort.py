@@ -15,11 +15,13 @@ from shardwright.ir.manual import manual_region
 from shardwright.ir.mlir import Op, Value, ir
 from shardwright.ir.ops import (
     body,
+    bool_attr,
     captured_values,
     comparison,
     has_attr,
     int_attr,
     ints_attr,
+    is_used,
     operations,
     producer,
     users,
@@ -105,6 +107,16 @@ def _orders_nan(op: Op) -> bool:
     )
 
 
+def _settles_ties(op: Op) -> bool:
+    """Unless a sort is stable, the algorithm decides the order of what equal keys carry along."""
+    carried = (
+        result
+        for result, compared in zip(op.results, list(body(op).arguments)[::2], strict=True)
+        if not is_used(compared)
+    )
+    return bool_attr(op, "is_stable") or not any(map(is_used, carried))
+
+
 class ShardedSort:
     """Declines unless the sorted dimension, or one that is merged into it, is sharded."""
 
@@ -124,6 +136,7 @@ class ShardedSort:
         require(self.extent < 1 << 30, "its positions need over 32 bits")
         require(not captured_values(op), "its comparator uses values from outside")
         require(_orders_nan(op), "its comparator does not order NaN")
+        require(_settles_ties(op), "it is not stable, so its ties could come out in another order")
         for value in op.operands:
             require_bits(element_type(value))
         self.sharding = given.with_dims(

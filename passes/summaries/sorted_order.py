@@ -6,7 +6,7 @@ from shardwright.analysis.constants import uniform_number
 from shardwright.errors import require
 from shardwright.ir.indexed_access import GATHER, SCATTER, indexed_access
 from shardwright.ir.mlir import Op, Value, ir
-from shardwright.ir.ops import body, bool_attr, comparison, producer, terminator, use_sites
+from shardwright.ir.ops import body, comparison, producer, terminator, use_sites
 from shardwright.ir.types import element_bytes, element_type, rank, shape, tensor
 from shardwright.passes.summaries.column_sort import ColumnSort
 from shardwright.passes.summaries.joint_reads import JointReads
@@ -32,11 +32,7 @@ def sort_along(op: Op, rw: Rewriter) -> None:
     pairs = zip(op.operands, op.results, strict=True)
     orders = [result for x, result in pairs if producer(x, "stablehlo.iota") and is_index(x)]
     found = {user: order for order in orders for user in _indexed_by(order)}
-    found = {
-        user: order
-        for user, order in found.items()
-        if (user.name == SCATTER or bool_attr(op, "is_stable")) and not rw.run.is_frozen(user)
-    }
+    found = {user: order for user, order in found.items() if not rw.run.is_frozen(user)}
     require(bool(found), "its order indexes no vector")
     sort = ShardedSort(op, rw)
     paying = (group for group in _groups(list(found)) if _pays(sort, group))

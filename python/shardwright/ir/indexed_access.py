@@ -101,12 +101,13 @@ def forget_index_promises(op: Op) -> None:
             op.attributes[name] = ir.BoolAttr.get(False)
 
 
-def build_access(builder: Builder, like: Op, access: IndexedAccess) -> Op:
-    """A copy of a gather or scatter that indexes as `access` says."""
+def _dimension_numbers(
+    access: IndexedAccess,
+) -> tuple[list[int], list[int], list[int], list[int], list[int], int]:
     paired = {data_dim: index_dim for index_dim, data_dim in access.batch_dims.items()}
     batching = sorted(access.batching_dims)
     kept = (*access.window_dims, *batching)
-    numbers = (
+    return (
         sorted(access.window_dims.values()),
         [dim for dim in range(rank(access.operand)) if dim not in kept],
         batching,
@@ -114,7 +115,22 @@ def build_access(builder: Builder, like: Op, access: IndexedAccess) -> Op:
         list(access.indexed_dims),
         rank(access.indices) if access.vector_dim is None else access.vector_dim,
     )
-    count, operands = len(like.results), list(like.operands)
+
+
+def build_gather(builder: Builder, access: IndexedAccess) -> Value:
+    """The gather that indexes as `access` says, which may be the view of a scatter."""
+    return builder.hlo(
+        "gather",
+        [access.operand, access.indices],
+        tensor(access.data_shape, element_type(access.operand)),
+        dimension_numbers=stablehlo.GatherDimensionNumbers.get(*_dimension_numbers(access)),
+        slice_sizes=i64_array(access.sizes),
+    )
+
+
+def build_access(builder: Builder, like: Op, access: IndexedAccess) -> Op:
+    """A copy of a gather or scatter that indexes as `access` says."""
+    numbers, count, operands = _dimension_numbers(access), len(like.results), list(like.operands)
     operands[0], operands[count] = access.operand, access.indices
     dims = access.data_shape if access.clamps else shape(access.operand)
     op = builder.clone_like(like, operands, [dims] * count)

@@ -234,6 +234,26 @@ def sorted_end_gradient(w, x):
     return f"jax.vjp(lambda u: {end}, {keys})[1]({weights})[0]"
 
 
+@family(1, "placing real kinks sums inexact")
+def order_statistic_gradient(w, x):
+    """Places that are found at run time, with repeats and out of range, and ties among the keys."""
+    shape, dim = _long(w, (16, 128, 4096))
+    k, row = w.between(1, 3), f"lax.sort(u, {dim}, is_stable={not w.one_in(4)})"
+    places = f"jnp.array({[w.between(-2, 20) for _ in range(k)]}) * {w.integer()}"
+    reads = [
+        f"jnp.take(s, {places}, {dim}, mode={w.pick('clip', 'fill')!r}, fill_value=1)",
+        f"lax.dynamic_slice_in_dim(s, {w.integer()} * 3, {k}, {dim})",
+        f"jnp.flip(s, {dim}){along(dim, f'1:{k + 1}')}",
+        f"jnp.take_along_axis(s, (s > 1).sum({dim}, keepdims=True), {dim}, mode='clip')",
+    ]
+    terms = [
+        f"jnp.zeros({with_extent(shape, dim, k)}, u.dtype)",
+        *w.shuffled(reads)[: w.pick(1, 2)],
+    ]
+    keys, weights = w.laid_out(w.arrays[0], shape, dim), w.fit(x, with_extent(shape, dim, k))
+    return f"jax.vjp(lambda u: (lambda s: {' + '.join(terms)})({row}), {keys})[1]({weights})[0]"
+
+
 @family(1, "placing")
 def uneven_rows(w, x):
     """Each row is written at places of its own, and the devices do not divide the rows."""
