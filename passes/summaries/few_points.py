@@ -17,6 +17,7 @@ from shardwright.spmd.monoid import SUM, monoid_of
 
 _BROADCAST, _RESHAPE = "stablehlo.broadcast_in_dim", "stablehlo.reshape"
 _ADD, _PAD, _REVERSE = "stablehlo.add", "stablehlo.pad", "stablehlo.reverse"
+_MAY_BE_SPARSE = (_ADD, _PAD, _REVERSE, *WRITES)
 _DENSE = "its updates are not a few points among zeros"
 _LONGEST_CHAIN = 6
 _MOST_TERMS = 4
@@ -49,7 +50,7 @@ def scatter_few_sorted(op: Op, rw: Rewriter) -> None:
     """
     require(len(op.results) == 1, "it has several results")
     x, _, updates = op.operands
-    require(producer(updates, _ADD, _REVERSE, _PAD, *WRITES), _DENSE)
+    require(producer(updates, *_MAY_BE_SPARSE), _DENSE)
     require(monoid_of(body(op)) == SUM, "the padding is no zero to add")
     require(_absorbs_zero(x), "adding the padding may turn -0.0 into 0.0")
     rw.replace(op, _add_few(rw, op, x, updates, _MOST_TERMS))
@@ -58,7 +59,7 @@ def scatter_few_sorted(op: Op, rw: Rewriter) -> None:
 def _add_few(rw: Rewriter, op: Op, x: Value, updates: Value, terms: int) -> Value:
     """What the scatter `op` would make of `x` and `updates`."""
     access = indexed_access(op)
-    step = require(producer(updates, _ADD, _REVERSE, _PAD, *WRITES), _DENSE)
+    step = require(producer(updates, *_MAY_BE_SPARSE), _DENSE)
     if step.name == _ADD and terms > 1:
         permutation(access)  # so each element meets one point, and no sum is reordered
         pairs = zip((x, rw.full(shape(x), 0, element_type(x))), step.operands, strict=True)

@@ -8,7 +8,8 @@ from fuzz.writer import along, family, partition_spec, with_extent
 def _in_rows(w, x):
     """An array, its shape, the same with one dimension cut into rows, and that dimension."""
     if "placing" in w.traits and not w.one_in(3):
-        dim, count, length = w.between(0, 1), w.between(w.mesh.size - 2, 60), w.pick(2, 3, 8, 12)
+        fewest = max(w.mesh.size - 2, 1)
+        dim, count, length = w.between(0, 1), w.between(fewest, 60), w.pick(2, 3, 8, 12)
         shape = (*[w.pick(2, 4, 5)] * dim, count * length, *w.pick((), (), (3,), (6,)))
         y = w.laid_out(x, shape, dim)
     else:
