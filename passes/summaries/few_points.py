@@ -5,7 +5,12 @@ from dataclasses import replace
 
 from shardwright.analysis.constants import uniform_number
 from shardwright.errors import require
-from shardwright.ir.indexed_access import IndexedAccess, build_access, indexed_access
+from shardwright.ir.indexed_access import (
+    IndexedAccess,
+    build_access,
+    forget_index_promises,
+    indexed_access,
+)
 from shardwright.ir.mlir import Op, Value
 from shardwright.ir.ops import ELEMENTWISE, body, has_attr, ints_attr, pad_widths, producer, users
 from shardwright.ir.strided_boxes import StridedBox, slice_window, take
@@ -73,6 +78,7 @@ def _add_few(rw: Rewriter, op: Op, x: Value, updates: Value, terms: int) -> Valu
         access = replace(access, indices=_few_indices(rw, access, box))
     made = build_access(rw, op, replace(access, operand=x))
     made.operands[2] = points
+    forget_index_promises(made)  # a place may be written twice
     return made.result
 
 

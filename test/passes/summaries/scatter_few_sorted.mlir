@@ -50,7 +50,7 @@ func.func @floats(%keys: tensor<64xi32>, %x: tensor<64xf32>, %y: tensor<4xf32>) 
 // CHECK-LABEL: @run_time
 // CHECK: %[[PLACE:.*]] = stablehlo.dynamic_slice {{.*}}#1, %arg2, sizes = [1]
 // CHECK-NOT: stablehlo.dynamic_update_slice
-// CHECK: "stablehlo.scatter"({{.*}}, %[[PLACE]], %arg1)
+// CHECK: "stablehlo.scatter"({{.*}}, %[[PLACE]], %arg1){{.*}} unique_indices = false
 func.func @run_time(%keys: tensor<64xi32>, %y: tensor<1xf32>, %at: tensor<i32>) -> tensor<64xf32> {
   %0 = stablehlo.iota dim = 0 : tensor<64xi32>
   %1:2 = "stablehlo.sort"(%keys, %0) <{dimension = 0 : i64, is_stable = true}> ({
@@ -61,7 +61,7 @@ func.func @run_time(%keys: tensor<64xi32>, %y: tensor<1xf32>, %at: tensor<i32>) 
   %2 = stablehlo.broadcast_in_dim %1#1, dims = [0] : (tensor<64xi32>) -> tensor<64x1xi32>
   %zeros = stablehlo.constant dense<0.0> : tensor<64xf32>
   %3 = stablehlo.dynamic_update_slice %zeros, %y, %at : (tensor<64xf32>, tensor<1xf32>, tensor<i32>) -> tensor<64xf32>
-  %4 = "stablehlo.scatter"(%zeros, %2, %3) <{scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}> ({
+  %4 = "stablehlo.scatter"(%zeros, %2, %3) <{unique_indices = true, scatter_dimension_numbers = #stablehlo.scatter<inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}> ({
   ^bb0(%a: tensor<f32>, %b: tensor<f32>):
     %sum = stablehlo.add %a, %b : tensor<f32>
     stablehlo.return %sum : tensor<f32>
