@@ -25,7 +25,7 @@ _ADD, _PAD, _REVERSE = "stablehlo.add", "stablehlo.pad", "stablehlo.reverse"
 _MAY_BE_SPARSE = (_ADD, _PAD, _REVERSE, *WRITES)
 _DENSE = "its updates are not a few points among zeros"
 _LONGEST_CHAIN = 6
-_MOST_TERMS = 4
+_DEEPEST_SUM = 3
 _FEW = 4
 """At most one point in so many is needed."""
 
@@ -58,17 +58,17 @@ def scatter_few_sorted(op: Op, rw: Rewriter) -> None:
     require(producer(updates, *_MAY_BE_SPARSE), _DENSE)
     require(monoid_of(body(op)) == SUM, "the padding is no zero to add")
     require(_absorbs_zero(x), "adding the padding may turn -0.0 into 0.0")
-    rw.replace(op, _add_few(rw, op, x, updates, _MOST_TERMS))
+    rw.replace(op, _add_few(rw, op, x, updates, _DEEPEST_SUM))
 
 
-def _add_few(rw: Rewriter, op: Op, x: Value, updates: Value, terms: int) -> Value:
+def _add_few(rw: Rewriter, op: Op, x: Value, updates: Value, depth: int) -> Value:
     """What the scatter `op` would make of `x` and `updates`."""
     access = indexed_access(op)
     step = require(producer(updates, *_MAY_BE_SPARSE), _DENSE)
-    if step.name == _ADD and terms > 1:
+    if step.name == _ADD and depth:
         permutation(access)  # so each element meets one point, and no sum is reordered
         pairs = zip((x, rw.full(shape(x), 0, element_type(x))), step.operands, strict=True)
-        return rw.elementwise("add", *(_add_few(rw, op, *pair, terms - 1) for pair in pairs))
+        return rw.elementwise("add", *(_add_few(rw, op, *pair, depth - 1) for pair in pairs))
     if step.name in WRITES:
         require(uniform_number(step.operands[0]) == 0, _DENSE)
         access, points = at_written_points(rw, access, step)

@@ -73,17 +73,17 @@ def readers(sort: Op) -> Iterator[tuple[Op, Value, int, bool]]:
                 yield read, source, number, is_reversed
 
 
-def is_index(value: Value) -> bool:
-    """Whether its type holds any position."""
-    return is_integer(element_type(value)) and element_type(value).width >= 32
+def counts_along(value: Value, dim: int) -> bool:
+    """Whether it is an iota along `dim`, in a type that holds any position."""
+    iota, element = producer(value, "stablehlo.iota"), element_type(value)
+    counts = iota is not None and int_attr(iota, "iota_dimension") == dim
+    return counts and is_integer(element) and element.width >= 32
 
 
 def _operand(value: Value, dim: int) -> Operand:
     is_reversed = is_reversal(op := producer(value), dim)
     source = op.operands[0] if op is not None and is_reversed else value
-    iota = producer(source, "stablehlo.iota")
-    counts = iota is not None and int_attr(iota, "iota_dimension") == dim
-    return Operand(source, is_reversed, counts and is_index(value))
+    return Operand(source, is_reversed, counts_along(source, dim))
 
 
 def _unmerged(value: Value, dim: int) -> Value:

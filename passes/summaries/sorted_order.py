@@ -10,7 +10,7 @@ from shardwright.ir.ops import body, comparison, producer, terminator, use_sites
 from shardwright.ir.types import element_bytes, element_type, rank, shape, tensor
 from shardwright.passes.summaries.column_sort import ColumnSort
 from shardwright.passes.summaries.joint_reads import JointReads
-from shardwright.passes.summaries.sharded_sort import POSITION_BYTES, ShardedSort, is_index
+from shardwright.passes.summaries.sharded_sort import POSITION_BYTES, ShardedSort, counts_along
 from shardwright.rewrite.registry import pattern
 from shardwright.rewrite.rewriter import Rewriter
 from shardwright.spmd.monoid import monoid_of
@@ -30,9 +30,10 @@ def sort_along(op: Op, rw: Rewriter) -> None:
     """
     require(rank(op.operands[0]) == 1, "it sorts no vector")
     pairs = zip(op.operands, op.results, strict=True)
-    orders = [result for x, result in pairs if producer(x, "stablehlo.iota") and is_index(x)]
-    found = {user: order for order in orders for user in _indexed_by(order)}
-    found = {user: order for user, order in found.items() if not rw.run.is_frozen(user)}
+    orders = [result for x, result in pairs if counts_along(x, 0)]
+    found = {
+        user: order for order in orders for user in _indexed_by(order) if not rw.run.is_frozen(user)
+    }
     require(bool(found), "its order indexes no vector")
     sort = ShardedSort(op, rw)
     paying = (group for group in _groups(list(found)) if _pays(sort, group))

@@ -20,9 +20,9 @@ from shardwright.ir.indexed_access import (
     indexed_access,
 )
 from shardwright.ir.mlir import Op, Value
-from shardwright.ir.ops import body, int_attr, ints_attr, producer
+from shardwright.ir.ops import body, ints_attr, producer
 from shardwright.ir.types import element_type, rank, shape
-from shardwright.passes.summaries.sharded_sort import is_index, sorted_dim
+from shardwright.passes.summaries.sharded_sort import counts_along, sorted_dim
 from shardwright.spmd.index_expr import clamped, index_type
 from shardwright.spmd.monoid import SUM, monoid_of
 
@@ -39,8 +39,7 @@ def permutation(access: IndexedAccess) -> Value:
         order = op.operands[0]
     sort = require(producer(order, "stablehlo.sort"), reason)
     dim, positions = sorted_dim(sort), sort.operands[list(sort.results).index(order)]
-    iota = require(producer(positions, "stablehlo.iota"), reason)
-    require(int_attr(iota, "iota_dimension") == dim and is_index(positions), reason)
+    require(counts_along(positions, dim), reason)
     require(shape(order) == access.data_shape and len(access.indexed_dims) == 1, reason)
     rows = {*access.batching_dims.values()}
     require(not access.window_dims and rows == {*range(rank(order))} - {dim}, reason)

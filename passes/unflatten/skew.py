@@ -127,8 +127,8 @@ def _what_follows(rw: Rewriter, op: Op, dim: int) -> tuple[Op | None, _Cut | Non
     """
 
     def only_user(of: Op) -> Op | None:
-        user, *others = users(of.result) or [of]
-        return user if user != of and not others and may_change(rw, user) else None
+        found = users(of.result)
+        return found[0] if len(found) == 1 and may_change(rw, found[0]) else None
 
     user, total = only_user(op), None
     is_reduce = user is not None and user.name == "stablehlo.reduce" and len(user.results) == 1
